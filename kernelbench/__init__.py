@@ -1,0 +1,47 @@
+"""Exact support vector machines and Gaussian processes on one set of kernels."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# torch and scikit-learn take seconds to import, so each name is loaded on first use.
+_MODULES = ("datasets", "kernels", "plotting")
+_HOMES = {
+    "SVC": "models.svm",
+    "SVR": "models.svm",
+    "SVCCV": "models.svm_search",
+    "SVRCV": "models.svm_search",
+    "GPRegressor": "models.gp",
+    "NotCertifiedError": "solvers.svm",
+    "Comparison": "study.comparison",
+    "compare": "study.compare",
+    "read_table": "data.tables",
+}
+__all__ = [*_MODULES, *_HOMES]  # noqa: PLE0604
+
+if TYPE_CHECKING:
+    from kernelbench import datasets as datasets
+    from kernelbench import kernels as kernels
+    from kernelbench import plotting as plotting
+    from kernelbench.data.tables import read_table as read_table
+    from kernelbench.models.gp import GPRegressor as GPRegressor
+    from kernelbench.models.svm import SVC as SVC
+    from kernelbench.models.svm import SVR as SVR
+    from kernelbench.models.svm_search import SVCCV as SVCCV
+    from kernelbench.models.svm_search import SVRCV as SVRCV
+    from kernelbench.solvers.svm import NotCertifiedError as NotCertifiedError
+    from kernelbench.study.compare import compare as compare
+    from kernelbench.study.comparison import Comparison as Comparison
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"kernelbench.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"kernelbench.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'kernelbench' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,53 @@
+"""Kernels: float64 GPyTorch modules that serve every model."""
+
+from kernelbench.kernels.adapters import from_function, from_gpytorch
+from kernelbench.kernels.banks import one_per_column, width_ladder
+from kernelbench.kernels.base import Kernel
+from kernelbench.kernels.combinations import Constant, Product, Scaled, Sum, WeightedSum
+from kernelbench.kernels.conformance import check
+from kernelbench.kernels.dot_product import DotProduct, Linear, Polynomial, Sigmoid
+from kernelbench.kernels.fields import Hyperparameter, Setting
+from kernelbench.kernels.overlap import MinMax, Tanimoto
+from kernelbench.kernels.registry import as_kernel, names, parse, register
+from kernelbench.kernels.stationary import (
+    RBF,
+    Exponential,
+    Matern,
+    Periodic,
+    RationalQuadratic,
+    Stationary,
+    lengthscale_per_column,
+)
+
+__all__ = [
+    "RBF",
+    "Constant",
+    "DotProduct",
+    "Exponential",
+    "Hyperparameter",
+    "Kernel",
+    "Linear",
+    "Matern",
+    "MinMax",
+    "Periodic",
+    "Polynomial",
+    "Product",
+    "RationalQuadratic",
+    "Scaled",
+    "Setting",
+    "Sigmoid",
+    "Stationary",
+    "Sum",
+    "Tanimoto",
+    "WeightedSum",
+    "as_kernel",
+    "check",
+    "from_function",
+    "from_gpytorch",
+    "lengthscale_per_column",
+    "names",
+    "one_per_column",
+    "parse",
+    "register",
+    "width_ladder",
+]

@@ -1,0 +1,141 @@
+"""Rows of data as kernels see them, and the tiles in which Gram matrices are computed."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import scipy.sparse
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from kernelbench import progress
+
+Index: TypeAlias = slice | Tensor
+#: Computes ``K[rows, columns]`` as a new tensor, which the caller may overwrite.
+Block: TypeAlias = Callable[[Index, Index], Tensor]
+
+ALL = slice(None)
+#: Large enough to hide torch's overhead per call, small enough to stay in the processor's cache.
+TILE_ENTRIES = 2**19
+_ALWAYS_DENSE_ENTRIES = 2**20
+#: Above this share of non-zeros a dense matrix product beats a sparse one.
+_DENSE_SHARE = 0.02
+
+# glibc hands freed blocks back to the system, so every new tile would be paid for in page faults,
+# which cost more than computing it. Freeing one large block raises that threshold (mallopt(3)).
+np.empty(2**25 - 2**20, np.uint8)
+
+
+class SparseRows:
+    """A sparse matrix that turns dense only for the rows that are indexed."""
+
+    device = torch.device("cpu")
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix = scipy.sparse.csr_array(matrix, dtype=np.float64)
+        self.shape = self.matrix.shape
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Index) -> Tensor:
+        return torch.from_numpy(self.sparse(rows).toarray())
+
+    def sparse(self, rows: Index) -> scipy.sparse.csr_array:
+        return self.matrix[rows if isinstance(rows, slice) else rows.numpy()]
+
+
+Rows: TypeAlias = Tensor | SparseRows
+SomeRows = TypeVar("SomeRows", Tensor, SparseRows)
+
+
+def as_tensor(values: Any) -> Tensor:
+    """A float64 tensor, sharing memory with ``values`` where torch can."""
+    return torch.from_numpy(np.require(values, np.float64, ["C", "W", "E"]))
+
+
+def as_rows(X: Any) -> Rows:
+    """Float64 rows; sparse input stays sparse only where that is the faster form."""
+    if not scipy.sparse.issparse(X):
+        return as_tensor(X)
+    entries = X.shape[0] * X.shape[1]
+    if entries <= _ALWAYS_DENSE_ENTRIES or X.nnz >= _DENSE_SHARE * entries:
+        return as_tensor(X.toarray())
+    return SparseRows(X)
+
+
+def take_rows(x: SomeRows, rows: Index) -> SomeRows:
+    if isinstance(x, SparseRows):
+        return SparseRows(x.sparse(rows))
+    return x[rows] if isinstance(rows, slice) else x.index_select(0, rows)
+
+
+def take_columns(x: Rows, columns: slice | list[int] | None) -> Rows:
+    if columns is None:
+        return x
+    return as_rows(x.matrix[:, columns]) if isinstance(x, SparseRows) else x[:, columns]
+
+
+def scale_columns(x: Rows, factors: Tensor) -> Rows:
+    if isinstance(x, SparseRows):
+        return SparseRows(x.matrix.multiply(factors.numpy(force=True)))
+    return x * factors
+
+
+def squared_norms(x: Rows) -> Tensor:
+    if isinstance(x, SparseRows):
+        return torch.from_numpy(x.matrix.multiply(x.matrix).sum(axis=1))
+    return x.square().sum(1)
+
+
+def inner_products(x: Rows, y: Rows, dtype: torch.dtype = torch.float64) -> Block:
+    """Blocks of ``x @ y.T``."""
+    if isinstance(x, SparseRows) and isinstance(y, SparseRows):
+        return lambda rows, columns: as_tensor((x.sparse(rows) @ y.sparse(columns).T).toarray())
+    if isinstance(x, SparseRows) or isinstance(y, SparseRows):
+        return lambda rows, columns: x[rows] @ y[columns].T
+    left = x.to(dtype)
+    right = left if y is x else y.to(dtype)
+    return lambda rows, columns: torch.nn.functional.linear(
+        take_rows(left, rows), take_rows(right, columns)
+    )
+
+
+def spans(count: int, width: int) -> Iterator[slice]:
+    """Consecutive slices that cover ``range(count)``, of equal length and at most ``width``."""
+    pieces = -(-count // max(width, 1))
+    for piece in range(pieces):
+        yield slice(count * piece // pieces, count * (piece + 1) // pieces)
+
+
+def tiles(n_rows: int, n_columns: int) -> Iterator[tuple[slice, slice]]:
+    """Cache-sized tiles that cover a matrix, a row of tiles at a time.
+
+    They are tall, so that the matrix product shares a tile among threads as later steps do.
+    """
+    width = max(512, TILE_ENTRIES // max(n_rows, 1))
+    for rows in spans(n_rows, TILE_ENTRIES // max(min(n_columns, width), 1)):
+        for columns in spans(n_columns, width):
+            progress.checkpoint()
+            yield rows, columns
+
+
+@torch.no_grad()
+def fill(out: NDArray, block: Block) -> NDArray:
+    """Write the whole matrix behind ``block`` into ``out``."""
+    target = torch.from_numpy(out)
+    for rows, columns in tiles(*out.shape):
+        target[rows, columns] = block(rows, columns)
+    return out
+
+
+@torch.no_grad()
+def multiply(block: Block, n_rows: int, weights: NDArray) -> NDArray:
+    """The matrix behind ``block`` times a vector or a matrix, without ever holding it."""
+    out = torch.zeros(n_rows, *weights.shape[1:], dtype=torch.float64)
+    factors = as_tensor(weights)
+    for rows, columns in tiles(n_rows, len(weights)):
+        values = block(rows, columns)
+        out[rows].add_(values @ factors[columns].to(values.dtype))
+    return out.numpy()

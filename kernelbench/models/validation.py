@@ -1,0 +1,97 @@
+"""Checks on the arguments and data that all estimators share."""
+
+import math
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from kernelbench.kernels.registry import as_kernel
+from kernelbench.kernels.rows import Rows, as_rows
+
+
+class KernelEstimator(BaseEstimator):
+    """Lets ``kernel__gamma`` reach a kernel that was given as text, or left at its default."""
+
+    kernel: Any
+    _default_kernel = "rbf"
+
+    def set_params(self, **params: Any) -> Self:
+        if any(name.startswith("kernel__") for name in params):
+            kernel = params.get("kernel", self.kernel)
+            params["kernel"] = as_kernel(self._default_kernel if kernel is None else kernel)
+        return super().set_params(**params)
+
+
+def number(
+    name: str, value: Any, *, zero: bool = False, infinite: bool = False, below: float = math.inf
+) -> float:
+    """A positive number; ``zero`` and ``infinite`` allow those too."""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        real = float(value)
+        if (real > 0 or (zero and real == 0)) and (real < below or (infinite and real == math.inf)):
+            return real
+    expected = "a number of 0 or more" if zero else "a positive number"
+    if below < math.inf:
+        expected += f" below {below:g}"
+    elif not infinite:
+        expected += " and finite"
+    raise ValueError(f"{name} must be {expected}, got {value!r}")
+
+
+def count(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least:
+        return int(value)
+    raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
+
+
+def per_row(name: str, values: Any, n_rows: int) -> NDArray:
+    """One non-negative number for each row; a single number stands for all."""
+    if isinstance(values, Real):
+        values = np.full(n_rows, values)
+    values = check_array(values, ensure_2d=False, dtype=np.float64, input_name=name, copy=True)
+    if values.shape != (n_rows,):
+        raise ValueError(f"{name} has shape {values.shape}, but X has {n_rows} rows")
+    if (values < 0).any():
+        raise ValueError(f"{name} must not be negative, but row {values.argmin()} is {values.min()}")
+    return values
+
+
+def sample_weights(values: Any, n_rows: int) -> NDArray:
+    weights = np.ones(n_rows) if values is None else per_row("sample_weight", values, n_rows)
+    if not weights.any():
+        raise ValueError("sample_weight must have at least one weight that is not zero")
+    return weights
+
+
+def training_data(estimator: Any, X: Any, y: Any, **checks: Any) -> tuple[Any, NDArray]:
+    """X and y as arrays. Records the number and names of columns on the estimator."""
+    return validate_data(estimator, X, y, dtype=np.float64, accept_sparse="csr", **checks)
+
+
+def numeric_target(y: NDArray) -> NDArray:
+    """y as float64, and a copy, so that later changes to the caller's array do no harm."""
+    if y.dtype.kind in "US":
+        raise ValueError(f"y must hold numbers for regression, but it holds text: {y.flat[0]!r}")
+    return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y", copy=True)
+
+
+def new_rows(estimator: Any, X: Any) -> Rows:
+    """Rows to predict at, checked against those of the fit."""
+    check_is_fitted(estimator)
+    return as_rows(validate_data(estimator, X, dtype=np.float64, accept_sparse="csr", reset=False))
+
+
+def column_names(estimator: Any) -> list[str] | None:
+    names = getattr(estimator, "feature_names_in_", None)
+    return None if names is None else list(names)
+
+
+def weighted_spread(values: NDArray, weights: NDArray) -> float:
+    shifted = values - values[0]
+    mean = np.average(shifted, weights=weights)
+    return float(np.sqrt(np.average((shifted - mean) ** 2, weights=weights)))

@@ -1,0 +1,189 @@
+"""Step 2: the undecided variables as a quadratic programme, solved by cvxopt.
+
+‖β‖₁ is linear on each side of 0, so a variable of the programme is one *side* of one row's β. Most
+rows' signs are clear from screening and they get one side; the others get both. With E the matrix
+that adds up a row's sides, and x the step from the screened point:
+
+    minimise  ½ xᵀ(EᵀKE)x + qᵀx   subject to   -below ≤ x ≤ above,  Σx = 0
+
+P, G and A are operators, and the KKT step is one factorisation of K plus a diagonal.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import cvxopt
+import numpy as np
+from numpy.typing import NDArray
+
+from kernelbench import progress
+from kernelbench.solvers.svm.gram import ExplicitGram, StoredGram
+from kernelbench.solvers.svm.problem import Problem
+
+
+@dataclass(frozen=True)
+class Scales:
+    """What counts as small, in the units of the targets."""
+
+    #: The range of the targets.
+    span: float
+    #: How far the residuals may still be from their final values.
+    reach: float
+    #: The rounding error of a residual.
+    rounding: float
+    #: The relative accuracy asked of cvxopt.
+    accuracy: float
+
+
+@dataclass(frozen=True)
+class _Sides:
+    """The first ``n_rows`` sides belong to the rows in order, the rest to the rows ``twice``."""
+
+    n_rows: int
+    twice: NDArray
+    lower: NDArray
+    upper: NDArray
+    value: NDArray
+    gradient: NDArray
+
+    @classmethod
+    def of(cls, problem: Problem, beta: NDArray, errors: NDArray, reach: float) -> "_Sides":
+        n, epsilon = len(beta), problem.epsilon
+        if not epsilon:
+            return cls(n, np.arange(0), problem.lower, problem.upper, beta, -errors)
+        signs = np.where(np.where(beta != 0, beta, errors) > 0, 1.0, -1.0)
+        twice = np.flatnonzero(signs * errors + epsilon < reach)
+        rows, signs = np.r_[:n, twice], np.concatenate([signs, -signs[twice]])
+        lower = np.where(signs > 0, 0.0, problem.lower[rows])
+        upper = np.where(signs > 0, problem.upper[rows], 0.0)
+        value = np.concatenate([beta, np.zeros(len(twice))])
+        return cls(n, twice, lower, upper, value, epsilon * signs - errors[rows])
+
+    def merge(self, x: NDArray) -> NDArray:
+        """E x"""
+        if not len(self.twice):
+            return x
+        merged = x[: self.n_rows].copy()
+        merged[self.twice] += x[self.n_rows :]
+        return merged
+
+    def spread(self, by_row: NDArray) -> NDArray:
+        """Eᵀ by_row"""
+        return np.concatenate([by_row, by_row[self.twice]]) if len(self.twice) else by_row
+
+
+def solve_reduced(
+    problem: Problem, gram: ExplicitGram, beta: NDArray, errors: NDArray, scales: Scales
+) -> tuple[NDArray, NDArray]:
+    """cvxopt's solution, put exactly on the bounds that it is heading for, and on those it reached.
+
+    ``errors`` are the residuals less the intercept.
+    """
+    reach, span = scales.reach, scales.span
+    sides = _Sides.of(problem, beta, errors, reach)
+    m = len(sides.value)
+    room = np.concatenate([sides.value - sides.lower, sides.upper - sides.value])
+    width = sides.upper - sides.lower
+    typical = np.minimum(width, np.abs(beta).sum() / max(np.count_nonzero(beta), 1) or width)
+    typical = np.concatenate([typical, typical])
+
+    # Start on the central path, as near the screened point as its accuracy deserves.
+    nudge = typical * min(0.5, (reach / span) ** 0.5)
+    push = np.concatenate([sides.gradient, -sides.gradient])
+    mu = nudge * reach / 3
+    slack = np.maximum(room, mu / np.maximum(push, reach / 3))
+    start = {"s": cvxopt.matrix(slack), "z": cvxopt.matrix(mu / slack)}
+
+    def apply_P(x: Any, out: Any, alpha: float = 1.0, beta: float = 0.0) -> None:
+        _accumulate(out, alpha, sides.spread(gram.dot(sides.merge(_view(x)))), beta)
+
+    def apply_G(x: Any, out: Any, alpha: float = 1.0, beta: float = 0.0, trans: str = "N") -> None:
+        x = _view(x)
+        _accumulate(out, alpha, np.concatenate([-x, x]) if trans == "N" else x[m:] - x[:m], beta)
+
+    answer = cvxopt.solvers.qp(
+        apply_P,
+        cvxopt.matrix(sides.gradient),
+        apply_G,
+        cvxopt.matrix(room),
+        cvxopt.matrix(1.0, (1, m)),
+        cvxopt.matrix(0.0),
+        kktsolver=_kkt_solver(sides, gram),
+        initvals=start,
+        options={
+            "show_progress": False,
+            "abstol": scales.accuracy * min(span, 1e4 * reach) * typical.sum(),
+            "reltol": 0.0,
+            "feastol": max(30 * scales.accuracy, 1e-11) * max(1.0, span),
+            "maxiters": 60,
+        },
+    )
+    # Whatever the status, the certificate decides whether the answer is good enough.
+    value = (sides.value + _view(answer["x"])).clip(sides.lower, sides.upper)
+    slack, multiplier = _view(answer["s"]), _view(answer["z"])
+    heading = slack * reach < multiplier * nudge
+    reached = heading & (slack * gram.diagonal.max() < scales.accuracy * span)
+
+    def snapped(to_bound: NDArray) -> NDArray:
+        upper_or_value = np.where(to_bound[m:], sides.upper, value)
+        return sides.merge(np.where(to_bound[:m], sides.lower, upper_or_value))
+
+    return snapped(heading), snapped(reached)
+
+
+def _kkt_solver(sides: _Sides, gram: ExplicitGram) -> Callable[..., Any]:
+    """cvxopt's ``kktsolver``: eliminate z, then second sides, then the equality constraint."""
+    m, n, twice = len(sides.value), sides.n_rows, sides.twice
+    work = np.empty((n, n)) if isinstance(gram, StoredGram) else None
+    ones = np.ones(n)
+
+    def factorise(scaling: dict[str, Any]) -> Callable[..., None]:
+        progress.checkpoint()
+        inverse_scale = _view(scaling["di"])
+        barrier = inverse_scale**2
+        shift = barrier[:m] + barrier[m:]
+        if len(twice):
+            first, second = shift[twice], shift[n:]
+            both = first + second
+            shift[twice] = first * second / both
+        inverse = gram.inverse(shift[:n], work)
+        balance = inverse(ones)
+        balance_sum = balance.sum()
+        if not 0 < balance_sum < np.inf:
+            raise ArithmeticError("singular KKT system")  # cvxopt then returns its last iterate.
+
+        def solve(x: Any, y: Any, z: Any) -> None:
+            x, z = _view(x), _view(z)
+            weighted = barrier * z
+            x += weighted[m:]
+            x -= weighted[:m]
+            if len(twice):
+                difference = x[n:] - x[twice]
+                x[twice] = (second * x[twice] + first * x[n:]) / both
+            step = inverse(x[:n])
+            y[0] = multiplier = (step.sum() - y[0]) / balance_sum
+            x[:n] = step - multiplier * balance
+            if len(twice):
+                merged = x[twice]
+                x[twice] = (second * merged - difference) / both
+                x[n:] = (first * merged + difference) / both
+            z[:m] += x
+            z[m:] -= x
+            z *= -inverse_scale
+
+        return solve
+
+    return factorise
+
+
+def _view(vector: Any) -> NDArray:
+    return np.asarray(vector)[:, 0]
+
+
+def _accumulate(out: Any, alpha: float, product: NDArray, beta: float) -> None:
+    """out ← alpha · product + beta · out, the form of all cvxopt's operators."""
+    out = _view(out)
+    if beta != 1:
+        out *= beta
+    out += product if alpha == 1 else alpha * product
