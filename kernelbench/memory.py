@@ -21,9 +21,9 @@ def size_text(size: float) -> str:
     return f"{size / 2**30:,.1f} GB" if size >= 2**30 else f"{size / 2**20:,.1f} MB"
 
 
-def require(size: float, task: str, advice: str = "") -> None:
-    """Raise ``MemoryError`` unless ``size`` bytes are available."""
-    if size > _NOT_WORTH_ASKING and size > (free := available_bytes()):
+def require(size: float, task: str, advice: str = "", free: int | None = None) -> None:
+    """Raise ``MemoryError`` unless ``size`` bytes are free, by default in main memory."""
+    if size > _NOT_WORTH_ASKING and size > (free := free or available_bytes()):
         raise MemoryError(
             f"{task} needs {size_text(size)} of memory, but {size_text(free)} is available. "
             f"{advice}".strip()

@@ -8,7 +8,6 @@ from numbers import Real
 from typing import Any, ClassVar, Literal, Self
 
 import gpytorch
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.utils import check_array
@@ -16,7 +15,17 @@ from torch import Tensor
 
 from kernelbench.kernels.columns import are_names, as_columns, check_positions, locate
 from kernelbench.kernels.fields import Hyperparameter, Setting, Spelling
-from kernelbench.kernels.rows import ALL, Block, Index, Rows, as_rows, fill, spans, take_columns
+from kernelbench.kernels.rows import (
+    ALL,
+    Block,
+    Index,
+    Rows,
+    as_rows,
+    fill,
+    spans,
+    take_columns,
+    zeros,
+)
 from kernelbench.kernels.sample import Sample
 
 
@@ -137,14 +146,14 @@ class Kernel(gpytorch.kernels.Kernel):
             raise ValueError(f"X has the columns {names} but Y has {other_names}")
         with torch.no_grad():
             block = self.adapted(Sample(x, names=names)).bind(Pairs(x, y, "exact"))
-            return fill(np.empty((len(x), len(y))), block)
+            return fill(zeros(len(x), len(y)), block).numpy()
 
     def bind(self, pairs: Pairs) -> Block:
         """Prepare both sets of rows once, and return the function that computes blocks."""
         x = self._select(pairs.x)
         y = x if pairs.y is pairs.x else self._select(pairs.y)
         pairs = replace(pairs, x=x, y=y)
-        if pairs.memo is None or any(raw.requires_grad for raw in self.parameters()):
+        if pairs.memo is None or self.is_learnable:
             return self._bind(pairs)
         return self._remembered(replace(pairs, memo=None), pairs.memo)
 
@@ -185,7 +194,7 @@ class Kernel(gpytorch.kernels.Kernel):
         return block
 
     def _select(self, x: Rows) -> Rows:
-        unset = [name for name in self.hyperparameters() if f"raw_{name}" not in self._parameters]
+        unset = [name for name in self.hyperparameters() if self.is_unset(name)]
         if unset or (self.columns is not None and self._positions is None):
             raise ValueError(
                 f"{self!r} takes its {unset[0] if unset else 'column positions'} from the data: "
@@ -194,6 +203,10 @@ class Kernel(gpytorch.kernels.Kernel):
         return take_columns(x, self._positions)
 
     # Values from the data.
+
+    def is_unset(self, name: str) -> bool:
+        """Whether this kernel has such a hyperparameter, still to be taken from the data."""
+        return name in self._fields and f"raw_{name}" not in self._parameters
 
     def for_data(self, X: Any) -> Self:
         """A copy with column names located, and unset hyperparameters taken from X."""
@@ -230,6 +243,14 @@ class Kernel(gpytorch.kernels.Kernel):
             yield from part.walk()
 
     @property
+    def is_learnable(self) -> bool:
+        return any(raw.requires_grad for raw in self.parameters())
+
+    def terms(self) -> list["Kernel"]:
+        """The kernels that add up to this one."""
+        return [self]
+
+    @property
     def has_amplitude(self) -> bool:
         """Whether some hyperparameter scales the whole kernel."""
         return False
@@ -237,6 +258,16 @@ class Kernel(gpytorch.kernels.Kernel):
     @classmethod
     def hyperparameters(cls) -> dict[str, Hyperparameter]:
         return {name: f for name, f in cls._fields.items() if isinstance(f, Hyperparameter)}
+
+    def seeing_columns_of(self, outer: "Kernel") -> "Kernel":
+        """This kernel, which is a part of ``outer``, as a kernel on the whole of X."""
+        from kernelbench.kernels.combinations import Sum
+
+        if outer.columns is None:
+            return self
+        wrapped = Sum([self], columns=outer.columns)
+        wrapped._positions = outer._positions
+        return wrapped
 
     def _fixed_hyperparameters(self) -> set[str]:
         targets = {name: name for name in self.hyperparameters()} | {

@@ -103,6 +103,12 @@ class Scaled(Combination):
         (block,) = values
         return _times(block, self.amplitude)
 
+    def terms(self) -> list[Kernel]:
+        inner = self.kernel.terms()
+        if len(inner) == 1:
+            return [self]
+        return [Scaled(term, self.amplitude).seeing_columns_of(self) for term in inner]
+
     def _features(self, x: Rows) -> Rows | None:
         features = self.kernel.features(x)
         return None if features is None else scale_columns(features, self.amplitude.sqrt())
@@ -144,6 +150,9 @@ class Sum(_Chain):
     def combine(self, values: Iterable[Tensor]) -> Tensor:
         return reduce(_plus, values)
 
+    def terms(self) -> list[Kernel]:
+        return [term.seeing_columns_of(self) for part in self.parts for term in part.terms()]
+
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.parts)) if self.columns is None else super().__repr__()
 
@@ -182,6 +191,10 @@ class WeightedSum(_Chain):
         if self.weights is None:
             count = len(self.parts)
             self._fields["weights"].store(self, np.full(count, count ** (-1 / self.p)))
+
+    def terms(self) -> list[Kernel]:
+        weighted = zip(self.parts, self.weights.tolist(), strict=True)
+        return [Scaled(part, weight).seeing_columns_of(self) for part, weight in weighted if weight]
 
     def _active_parts(self) -> Sequence[Kernel]:
         used = self.start_weights.tolist()

@@ -76,8 +76,8 @@ def _expanded(
 ) -> Block:
     if isinstance(a, SparseRows) or isinstance(b, SparseRows):
         products = inner_products(a, b)
-        return lambda rows, columns: stretch * (
-            a_norms[rows, None] + b_norms[columns] - 2 * products(rows, columns)
+        return lambda rows, columns: (
+            stretch * (a_norms[rows, None] + b_norms[columns] - 2 * products(rows, columns))
         )
     # Two extra columns make the whole expansion one matrix product.
     left = torch.column_stack([-2 * a, a_norms, torch.ones_like(a_norms)])

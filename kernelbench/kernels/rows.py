@@ -1,12 +1,11 @@
 """Rows of data as kernels see them, and the tiles in which Gram matrices are computed."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from kernelbench import progress
@@ -47,7 +46,6 @@ class SparseRows:
 
 
 Rows: TypeAlias = Tensor | SparseRows
-SomeRows = TypeVar("SomeRows", Tensor, SparseRows)
 
 
 def as_tensor(values: Any) -> Tensor:
@@ -65,10 +63,17 @@ def as_rows(X: Any) -> Rows:
     return SparseRows(X)
 
 
-def take_rows(x: SomeRows, rows: Index) -> SomeRows:
+def take_rows(x: Rows, rows: Index) -> Any:
     if isinstance(x, SparseRows):
         return SparseRows(x.sparse(rows))
     return x[rows] if isinstance(rows, slice) else x.index_select(0, rows)
+
+
+def stack_rows(top: Rows, bottom: Rows) -> Rows:
+    if isinstance(top, Tensor):
+        return torch.cat([top, bottom[ALL]])
+    more = bottom.matrix if isinstance(bottom, SparseRows) else scipy.sparse.csr_array(bottom)
+    return SparseRows(scipy.sparse.vstack([top.matrix, more]))
 
 
 def take_columns(x: Rows, columns: slice | list[int] | None) -> Rows:
@@ -122,20 +127,25 @@ def tiles(n_rows: int, n_columns: int) -> Iterator[tuple[slice, slice]]:
 
 
 @torch.no_grad()
-def fill(out: NDArray, block: Block) -> NDArray:
+def fill(out: Tensor, block: Block) -> Tensor:
     """Write the whole matrix behind ``block`` into ``out``."""
-    target = torch.from_numpy(out)
     for rows, columns in tiles(*out.shape):
-        target[rows, columns] = block(rows, columns)
+        out[rows, columns] = block(rows, columns)
     return out
 
 
 @torch.no_grad()
-def multiply(block: Block, n_rows: int, weights: NDArray) -> NDArray:
+def multiply(block: Block, n_rows: int, weights: Tensor) -> Tensor:
     """The matrix behind ``block`` times a vector or a matrix, without ever holding it."""
-    out = torch.zeros(n_rows, *weights.shape[1:], dtype=torch.float64)
-    factors = as_tensor(weights)
+    out = weights.new_zeros(n_rows, *weights.shape[1:])
     for rows, columns in tiles(n_rows, len(weights)):
         values = block(rows, columns)
-        out[rows].add_(values @ factors[columns].to(values.dtype))
-    return out.numpy()
+        out[rows].add_(values @ weights[columns].to(values.dtype))
+    return out
+
+
+def zeros(n_rows: int, n_columns: int, device: torch.device | None = None) -> Tensor:
+    """A float64 matrix. NumPy asks for huge pages, which makes first use far cheaper."""
+    if device is None or device.type == "cpu":
+        return torch.from_numpy(np.zeros((n_rows, n_columns)))
+    return torch.zeros(n_rows, n_columns, dtype=torch.float64, device=device)

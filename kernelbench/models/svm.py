@@ -194,7 +194,9 @@ class Classification(ClassifierMixin, SupportVectorMachine):
             values = torch.from_numpy(self.function_(part))
             wins = (values >= 0).double()
             scores[:, rows].index_add_(2, torch.from_numpy(first), torch.stack([wins, values]))
-            scores[:, rows].index_add_(2, torch.from_numpy(second), torch.stack([1 - wins, -values]))
+            scores[:, rows].index_add_(
+                2, torch.from_numpy(second), torch.stack([1 - wins, -values])
+            )
         votes, confidence = scores.numpy()
         # Squashed into (-1/3, 1/3), confidence breaks ties but never outweighs a vote.
         return votes + confidence / (3 * (np.abs(confidence) + 1))
@@ -231,12 +233,14 @@ class Classification(ClassifierMixin, SupportVectorMachine):
         labels = training.y
         costs = validation.number("C", self.C, infinite=True) * training.weights
         costs = costs * self.class_weight_[labels]
+        if len(self.classes_) == 2:
+            return [Machine(np.arange(len(labels)), Problem.classification(labels == 1, costs))]
         members = [np.flatnonzero(labels == label) for label in range(len(self.classes_))]
         machines = []
-        for first, second in itertools.combinations(range(len(members)), 2):
-            rows = np.sort(np.concatenate([members[first], members[second]]))
-            positive = labels[rows] == (second if len(members) == 2 else first)
-            machines.append(Machine(rows, Problem.classification(positive, costs[rows])))
+        for first, second in itertools.combinations(members, 2):
+            rows = np.concatenate([first, second])
+            problem = Problem.classification(np.arange(len(rows)) < len(first), costs[rows])
+            machines.append(Machine(rows, problem, len(first)))
         return machines
 
     def _groups(

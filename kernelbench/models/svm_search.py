@@ -205,8 +205,8 @@ def _warm_starts(
         if neighbours := [other for other in solved if other[axis] == position[axis]]:
             ratio = position[0] / neighbours[-1][0]
             return [
-                problem.rescaled(beta, ratio)
-                for (_, problem), beta in zip(machines, solved[neighbours[-1]], strict=True)
+                machine.problem.rescaled(beta, ratio)
+                for machine, beta in zip(machines, solved[neighbours[-1]], strict=True)
             ]
     return None
 

@@ -57,7 +57,9 @@ def per_row(name: str, values: Any, n_rows: int) -> NDArray:
     if values.shape != (n_rows,):
         raise ValueError(f"{name} has shape {values.shape}, but X has {n_rows} rows")
     if (values < 0).any():
-        raise ValueError(f"{name} must not be negative, but row {values.argmin()} is {values.min()}")
+        raise ValueError(
+            f"{name} must not be negative, but row {values.argmin()} is {values.min()}"
+        )
     return values
 
 
@@ -95,3 +97,10 @@ def weighted_spread(values: NDArray, weights: NDArray) -> float:
     shifted = values - values[0]
     mean = np.average(shifted, weights=weights)
     return float(np.sqrt(np.average((shifted - mean) ** 2, weights=weights)))
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    """A generator of our own, so that NumPy's global state is neither read nor changed."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31)
+    return np.random.default_rng(random_state)

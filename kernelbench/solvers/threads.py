@@ -4,9 +4,10 @@ import contextvars
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from threading import Event
+from threading import Event, Lock
 from typing import TypeVar
 
+import scipy.linalg  # noqa: F401 (its BLAS must be loaded before pools are looked up)
 import torch
 from threadpoolctl import ThreadpoolController
 
@@ -42,11 +43,37 @@ def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) ->
 
 
 @cache
-def _openmp() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="openmp")
+def _pools(kind: str) -> ThreadpoolController:
+    return ThreadpoolController().select(user_api=kind)
+
+
+class _QuietBlas:
+    """A context in which NumPy's and SciPy's BLAS have one thread.
+
+    SciPy's optimisers wake that pool for tiny solves, and it then spins on the cores that torch
+    needs, at three times the cost. The limit is process-wide, so the last thread out lifts it.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._inside = Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._limit = _pools("blas").select(threading_layer="pthreads").limit(limits=1)
+            self._inside += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limit.restore_original_limits()
+
+
+quiet_blas = _QuietBlas()
 
 
 def _limit_this_thread(threads: int) -> None:
     """OpenMP's limit belongs to the calling thread; ``torch.set_num_threads`` is process-wide."""
     torch.get_num_threads()  # torch sets a new thread's limit on first use, which must come first.
-    _openmp().limit(limits=threads)
+    _pools("openmp").limit(limits=threads)

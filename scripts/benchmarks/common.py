@@ -2,6 +2,9 @@
 
 import os
 import platform
+import resource
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -85,3 +88,17 @@ def print_row(*cells: object) -> None:
 def print_ratios(label: str, ratios: Iterable[float]) -> None:
     values = list(ratios)
     print(f"{label}: geometric mean {gmean(values):.1f}x, worst {min(values):.2f}x")
+
+
+def peak_gigabytes() -> float:
+    """The most memory that this process has held (Linux)."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def run_parts(parts: dict[str, Callable[..., None]]) -> None:
+    """Run ``script.py PART [ARGUMENT ...]``; with no part, each in a process of its own."""
+    if len(sys.argv) > 1:
+        parts[sys.argv[1]](*sys.argv[2:])
+        return
+    for name in parts:
+        subprocess.run([sys.executable, sys.argv[0], name], check=True)

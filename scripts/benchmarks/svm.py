@@ -1,16 +1,23 @@
 """SVC and SVR beside LIBSVM (through scikit-learn) and scikit-learn-intelex.
 
-Usage: python scripts/benchmarks/svm.py [design] [cases] [search] [size]
+Usage: python scripts/benchmarks/svm.py [design | cases | search | size]
 """
 
-import resource
-import subprocess
-import sys
 from typing import Any
 
 import numpy as np
 import sklearn.svm
-from common import CLASSIFICATION, load, print_header, print_ratios, print_row, standardised_split, timed
+from common import (
+    CLASSIFICATION,
+    load,
+    peak_gigabytes,
+    print_header,
+    print_ratios,
+    print_row,
+    run_parts,
+    standardised_split,
+    timed,
+)
 from numpy.typing import NDArray
 from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.model_selection import GridSearchCV, KFold
@@ -91,7 +98,9 @@ def race(cases: list[tuple[str, str, float]], epsilon: float, gamma: float | Non
         row = [times[peer] / times[0] for times in (fits, predictions) for peer in (1, 2)]
         ratios.append(row)
         cells = [f"{ratio:.1f}x" for ratio in row]
-        print_row(name, len(X), kernel, C, f"{fits[0]:.3f}", *cells[:2], ", ".join(gaps), *cells[2:])
+        print_row(
+            name, len(X), kernel, C, f"{fits[0]:.3f}", *cells[:2], ", ".join(gaps), *cells[2:]
+        )
     print()
     labels = ["fit vs LIBSVM", "fit vs intelex", "predict vs LIBSVM", "predict vs intelex"]
     for label, column in zip(labels, np.transpose(ratios), strict=True):
@@ -124,20 +133,14 @@ def search() -> None:
 
 
 def size() -> None:
-    """In a process of its own, so that the peak memory is this fit's."""
-    subprocess.run([sys.executable, __file__, "size_here"], check=True)
-
-
-def size_here() -> None:
     X, y = load("a9a")
     small, _ = timed(kb.SVC().fit, X[:100], y[:100])
     seconds, model = timed(kb.SVC(RBF(gamma=1 / 123)).fit, X, y)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    peak = peak_gigabytes()
     print(f"\n100 rows: {1000 * small:.1f} ms")
     print(f"All of a9a: {seconds:.1f} s, gap {model.duality_gap_:.0e}, peak {peak:.2f} GB")
 
 
 if __name__ == "__main__":
     kb.SVR().fit([[0], [1], [2]], [0, 1, 4])  # Loads the compiled code.
-    for part in sys.argv[1:] or ["size", "design", "cases", "search"]:
-        globals()[part]()
+    run_parts({"design": design, "cases": cases, "search": search, "size": size})

@@ -16,6 +16,8 @@ from kernelbench.solvers.linalg import cholesky_with_jitter
 
 #: Applies (K + diag(shift))⁻¹ to a vector.
 Inverse: TypeAlias = Callable[[NDArray], NDArray]
+#: Keeps the shared blocks of all classes within about 12 kB a row.
+_SHARED_PAIR_ROWS = 1536
 
 
 class Gram(Protocol):
@@ -49,17 +51,21 @@ class KernelGram:
         return part
 
     def matrix(self, dtype: Any = np.float64) -> NDArray:
-        n = len(self.diagonal)
-        return fill(np.empty((n, n), dtype), self._between(self, self, dtype))
+        return self.between(self, dtype)
+
+    def between(self, other: "KernelGram", dtype: Any) -> NDArray:
+        """The block with this subset's rows and another's columns."""
+        out = torch.from_numpy(np.empty((len(self.diagonal), len(other.diagonal)), dtype))
+        return fill(out, self._blocks_with(other, dtype)).numpy()
 
     def dot(self, beta: NDArray, rows: NDArray | None = None, dtype: Any = np.float64) -> NDArray:
         target, used = self if rows is None else self.subset(rows), np.flatnonzero(beta)
-        block = self._between(target, self.subset(used), dtype)
-        return multiply(block, len(target.diagonal), beta[used])
+        block = target._blocks_with(self.subset(used), dtype)
+        return multiply(block, len(target.diagonal), torch.from_numpy(beta[used])).numpy()
 
-    def _between(self, down: "KernelGram", across: "KernelGram", dtype: Any) -> Block:
+    def _blocks_with(self, other: "KernelGram", dtype: Any) -> Block:
         block = self._block(dtype)
-        return lambda rows, columns: block(down._locate(rows), across._locate(columns))
+        return lambda rows, columns: block(self._locate(rows), other._locate(columns))
 
     def _locate(self, rows: Any) -> Any:
         index: Index = rows if isinstance(rows, slice) else torch.from_numpy(rows)
@@ -71,6 +77,28 @@ class KernelGram:
         if precision not in self._blocks:
             self._blocks[precision] = self._kernel.bind(Pairs(self._x, self._x, precision))
         return self._blocks[precision]
+
+
+class PairGram:
+    """The rows of two classes. A class's block with itself serves every pair that it is in."""
+
+    def __init__(
+        self, whole: KernelGram, rows: NDArray, split: int, shared: dict[Any, NDArray]
+    ) -> None:
+        both = whole.subset(rows)
+        self.diagonal, self.subset, self.dot = both.diagonal, both.subset, both.dot
+        self._classes = {part[0]: whole.subset(part) for part in np.split(rows, [split])}
+        self._shared = shared
+
+    def matrix(self, dtype: Any = np.float64) -> NDArray:
+        if len(self.diagonal) > _SHARED_PAIR_ROWS:
+            return self.subset(np.arange(len(self.diagonal))).matrix(dtype)
+        for name, gram in self._classes.items():
+            if (name, dtype) not in self._shared:
+                self._shared[name, dtype] = gram.matrix(dtype)
+        first, second = self._classes.values()
+        own = [self._shared[name, dtype] for name in self._classes]
+        return _assemble(own[0], first.between(second, dtype), own[1])
 
 
 class StoredGram:
@@ -165,6 +193,26 @@ def _gather(matrix: NDArray, rows: NDArray, out: NDArray) -> NDArray:
         source, target = matrix[row], out[i]
         for j in range(len(rows)):
             target[j] = source[np.uint64(rows[j])]
+    return out
+
+
+@_compiled
+def _assemble(first: NDArray, cross: NDArray, second: NDArray) -> NDArray:
+    """[[first, cross], [crossᵀ, second]]"""
+    m, n = cross.shape
+    out = np.empty((m + n, m + n), cross.dtype)
+    for i in range(m):
+        left, right = out[i, :m], out[i, m:]
+        for j in range(m):
+            left[j] = first[i, j]
+        for j in range(n):
+            right[j] = cross[i, j]
+    for i in range(n):
+        left, right = out[m + i, :m], out[m + i, m:]
+        for j in range(m):
+            left[j] = cross[j, i]
+        for j in range(n):
+            right[j] = second[i, j]
     return out
 
 

@@ -14,7 +14,7 @@ from kernelbench import memory, progress
 from kernelbench.kernels.base import Kernel, Pairs
 from kernelbench.kernels.dot_product import Linear
 from kernelbench.kernels.rows import Rows, SparseRows, as_rows, as_tensor, multiply, take_rows
-from kernelbench.solvers.svm.gram import FeatureGram, Gram, KernelGram, StoredGram
+from kernelbench.solvers.svm.gram import FeatureGram, Gram, KernelGram, PairGram, StoredGram
 from kernelbench.solvers.svm.problem import Problem, Solution
 from kernelbench.solvers.svm.rounds import solve
 from kernelbench.solvers.threads import map_in_threads, worker_count
@@ -29,6 +29,8 @@ class Machine(NamedTuple):
 
     rows: NDArray
     problem: Problem
+    #: For a pair of classes, how many of ``rows`` are of the first.
+    split: int = 0
 
 
 class Group(NamedTuple):
@@ -45,12 +47,19 @@ def solve_machines(
     budget: float,
     starts: Sequence[NDArray | None] | None = None,
 ) -> list[Solution]:
+    class_blocks: dict[Any, NDArray] = {}
     share = budget / worker_count(len(machines))
     with progress.task("Fitting SVMs", len(machines) if len(machines) > 1 else None) as task:
 
         def solve_one(number: int) -> Solution:
-            rows, problem = machines[number]
-            part = gram if len(machines) == 1 else gram.subset(rows)
+            rows, problem, split = machines[number]
+            part = gram
+            if len(machines) > 1:
+                part = (
+                    PairGram(gram, rows, split, class_blocks)
+                    if isinstance(gram, KernelGram)
+                    else gram.subset(rows)
+                )
             solution = solve(problem, part, share, starts[number] if starts else None)
             task.advance()
             return solution
@@ -77,8 +86,8 @@ class KernelExpansion:
                 values[:, machines] += multiply(
                     lambda down, across: block(down, columns[across]),  # noqa: B023 (called here)
                     len(x),
-                    coefficients,
-                )
+                    as_tensor(coefficients),
+                ).numpy()
         return values
 
     def slopes(self, n_columns: int) -> NDArray:
@@ -187,7 +196,9 @@ class Precomputed(Basis):
 class _Linear(Basis):
     """Features are centred: as Σβ = 0 that moves only the intercept, and it saves digits."""
 
-    def __init__(self, kernel: Kernel, x: Rows, features: Rows, budget: float, reused: bool) -> None:
+    def __init__(
+        self, kernel: Kernel, x: Rows, features: Rows, budget: float, reused: bool
+    ) -> None:
         n, width = features.shape
         self.centre = np.zeros(width)
         if isinstance(features, torch.Tensor):

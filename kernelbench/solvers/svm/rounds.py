@@ -1,6 +1,8 @@
 """The dual solver: screen, solve with cvxopt, certify, and go round again if a row objects."""
 
+from contextlib import nullcontext
 from dataclasses import replace
+from threading import Lock
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,15 +20,18 @@ WORST_GAP = 1e-6
 _ACCURACIES = (3e-8, 1e-10, 1e-12, 1e-14)
 _PATIENCE = 3
 _MOST_ROUNDS = 1000
+#: A small reduced problem is nearly all Python. Two threads in it would only trade the
+#: interpreter lock back and forth, which is slower than taking turns.
+_ONE_AT_A_TIME = Lock()
 _EPS = float(np.finfo(np.float64).eps)
 
 
-def solve(
-    problem: Problem, gram: Gram, memory: float, start: NDArray | None = None
-) -> Solution:
+def solve(problem: Problem, gram: Gram, memory: float, start: NDArray | None = None) -> Solution:
     """The certified solution. ``memory`` is in bytes, and ``start`` must be feasible."""
     if not np.isfinite(gram.diagonal).all():
-        raise ValueError("The kernel gives NaN or infinity on X; check its parameters and X's scale")
+        raise ValueError(
+            "The kernel gives NaN or infinity on X; check its parameters and X's scale"
+        )
     if np.isinf(problem.upper).any():
         return _hard_margin(problem, gram, memory)
     # Σβ = 0, so a shift of y moves only the intercept. Removing it saves digits.
@@ -43,9 +48,7 @@ def solve(
     return replace(best, intercept=best.intercept + shift, residual=best.residual + shift)
 
 
-def _rounds(
-    problem: Problem, gram: Gram, memory: float, start: NDArray | None
-) -> Solution:
+def _rounds(problem: Problem, gram: Gram, memory: float, start: NDArray | None) -> Solution:
     span = float(np.ptp(problem.y))
     if span <= 2 * problem.epsilon:
         return problem.certificate(np.zeros(len(problem)), problem.y, 0.0)
@@ -62,7 +65,8 @@ def _rounds(
         before = beta.copy()
         rounding = _EPS * (span + np.sqrt(gram.diagonal.max() * (beta**2 * gram.diagonal).sum()))
         scales = Scales(span, reach, 2 * rounding, _ACCURACIES[min(setbacks, len(_ACCURACIES) - 1)])
-        beta[rows], polished = _solve_rows(problem, gram, beta, rows, local, scales)
+        with _ONE_AT_A_TIME if len(rows) < 250 else nullcontext():
+            beta[rows], polished = _solve_rows(problem, gram, beta, rows, local, scales)
         if residual is None or np.abs(beta - before).sum() > np.abs(beta).sum() / 100:
             residual = problem.y - gram.dot(beta)
         else:
@@ -116,8 +120,12 @@ def _solve_rows(
         return part.slopes(candidate, errors_at(candidate)).violation
 
     # Each step is a factorisation. Many are needed only if cvxopt could not tell bound from free.
-    steps = 20 if scales.accuracy == _ACCURACIES[0] else max(20, min(500, 10**10 // len(rows) ** 3 * 5))
-    answer, finished = polish(part, reduced, snapped, errors_at(snapped), total, scales.rounding, steps)
+    steps = (
+        20 if scales.accuracy == _ACCURACIES[0] else max(20, min(500, 10**10 // len(rows) ** 3 * 5))
+    )
+    answer, finished = polish(
+        part, reduced, snapped, errors_at(snapped), total, scales.rounding, steps
+    )
     if finished:
         return answer, True
     return min(answer, balanced(part, cautious, total), key=violation), False

@@ -28,9 +28,10 @@ _IN_PLAY, _SHRINK_BELOW = 0.25, 0.6
 
 
 def undecided(problem: Problem, beta: NDArray, slopes: Slopes, reach: float) -> NDArray:
-    """Rows that are free or within ``reach`` of leaving their bound, and the tightest pair."""
+    """Rows that are free or within ``reach`` of leaving their bound, and the next on each side."""
     chosen = problem.is_free(beta) | (slopes.pressure() >= -reach)
-    chosen[[slopes.up.argmax(), *np.argpartition(slopes.down, 1)[:2]]] = True
+    up, down = np.where(chosen, -np.inf, slopes.up), np.where(chosen, np.inf, slopes.down)
+    chosen[[up.argmax(), down.argmin()]] = True
     return np.flatnonzero(chosen)
 
 
@@ -100,7 +101,7 @@ class _Search:
             int((self.memory / 4 / np.dtype(self.dtype).itemsize) ** 0.5),
         )
         shrinks = len(rows) < _SHRINK_BELOW * n and n > 200
-        if shrinks or n > 1.5 * size:
+        if shrinks or n > 2 * size:
             rows = rows if shrinks else _working_set(problem, beta, slopes, size)
             goal = max(tolerance, _SUBSET_GOAL * slopes.violation)
             beta[rows] = self._solve(problem, gram, beta, residual, rows, goal)

@@ -1,0 +1,1 @@
+"""Reading tables, and named data sets. Knows no model or kernel."""

@@ -1,0 +1,1 @@
+"""Gaussian process regression: likelihoods, their optimisation, and posteriors."""
