@@ -13,6 +13,15 @@ _HOMES = {
     "SVCCV": "models.svm_search",
     "SVRCV": "models.svm_search",
     "GPRegressor": "models.gp",
+    "MKLClassifier": "models.mkl",
+    "MKLRegressor": "models.mkl",
+    "PolynomialRidge": "models.polynomial",
+    "Forecaster": "models.series.forecaster",
+    "LaggedSVR": "models.series.lagged",
+    "Fingerprints": "data.molecules",
+    "backtest": "study.backtest",
+    "load": "storage",
+    "save": "storage",
     "NotCertifiedError": "solvers.svm",
     "Comparison": "study.comparison",
     "compare": "study.compare",
@@ -24,13 +33,22 @@ if TYPE_CHECKING:
     from kernelbench import datasets as datasets
     from kernelbench import kernels as kernels
     from kernelbench import plotting as plotting
+    from kernelbench.data.molecules import Fingerprints as Fingerprints
     from kernelbench.data.tables import read_table as read_table
     from kernelbench.models.gp import GPRegressor as GPRegressor
+    from kernelbench.models.mkl import MKLClassifier as MKLClassifier
+    from kernelbench.models.mkl import MKLRegressor as MKLRegressor
+    from kernelbench.models.polynomial import PolynomialRidge as PolynomialRidge
+    from kernelbench.models.series.forecaster import Forecaster as Forecaster
+    from kernelbench.models.series.lagged import LaggedSVR as LaggedSVR
     from kernelbench.models.svm import SVC as SVC
     from kernelbench.models.svm import SVR as SVR
     from kernelbench.models.svm_search import SVCCV as SVCCV
     from kernelbench.models.svm_search import SVRCV as SVRCV
     from kernelbench.solvers.svm import NotCertifiedError as NotCertifiedError
+    from kernelbench.storage import load as load
+    from kernelbench.storage import save as save
+    from kernelbench.study.backtest import backtest as backtest
     from kernelbench.study.compare import compare as compare
     from kernelbench.study.comparison import Comparison as Comparison
 

@@ -1,11 +1,10 @@
 """Progress of long work: shown on a terminal, and the place where worker threads are stopped."""
 
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from threading import Event
+from threading import Event, Lock, Timer
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
@@ -15,14 +14,34 @@ QUIET_SECONDS = 2.0
 
 _outermost: ContextVar["Task | None"] = ContextVar("outermost", default=None)
 #: Set for worker threads, which Ctrl-C does not reach.
-cancellation: ContextVar[Event | None] = ContextVar("cancellation", default=None)
+cancellation: ContextVar["Signal | None"] = ContextVar("cancellation", default=None)
+
+
+class Signal(Event):
+    """Tells worker threads to stop, on leaving its context or when their own caller is told."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._outer = cancellation.get()
+
+    def is_set(self) -> bool:
+        return super().is_set() or (self._outer is not None and self._outer.is_set())
+
+    def __enter__(self) -> "Signal":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.set()
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Signal, ()  # Other processes are stopped by whatever started them.
 
 
 class Task:
     """One piece of work, with an optional number of steps."""
 
     def __init__(self, title: str, total: int | None, visible: bool) -> None:
-        self._started, self._total = time.monotonic(), total
+        self._total, self._lock, self._closed = total, Lock(), False
         self._display = None
         if visible:
             self._display = Progress(
@@ -35,6 +54,8 @@ class Task:
                 redirect_stdout=False,
             )
             self._id = self._display.add_task(title, total=total, detail="")
+            self._timer = Timer(QUIET_SECONDS, self._show)
+            self._timer.start()
 
     def advance(self) -> None:
         if self._display is not None:
@@ -47,21 +68,24 @@ class Task:
         if self._display is not None and self._total is None:
             self._display.update(self._id, detail=detail)
 
-    def show_if_slow(self) -> None:
-        if self._display is not None and time.monotonic() - self._started >= QUIET_SECONDS:
-            self._display.start()
+    def _show(self) -> None:
+        with self._lock:
+            if self._display is not None and not self._closed:
+                self._display.start()
 
     def close(self) -> None:
-        if self._display is not None and self._display.live.is_started:
-            self._display.stop()
+        with self._lock:
+            self._closed = True
+            if self._display is not None:
+                self._timer.cancel()
+                if self._display.live.is_started:
+                    self._display.stop()
 
 
 def checkpoint() -> None:
     """Called often from long loops."""
     if (cancelled := cancellation.get()) and cancelled.is_set():
         raise KeyboardInterrupt
-    if outermost := _outermost.get():
-        outermost.show_if_slow()
 
 
 def report(detail: str) -> None:
@@ -83,3 +107,15 @@ def task(title: str, total: int | None = None) -> Iterator[Task]:
     finally:
         _outermost.reset(token)
         current.close()
+
+
+@contextmanager
+def in_background(stop: Signal) -> Iterator[None]:
+    """For work on behalf of a task elsewhere: it shows nothing itself, and ends at the signal."""
+    outermost = _outermost.set(_outermost.get() or Task("", None, visible=False))
+    cancelled = cancellation.set(stop)
+    try:
+        yield
+    finally:
+        cancellation.reset(cancelled)
+        _outermost.reset(outermost)

@@ -93,6 +93,22 @@ def find_column(names: Sequence[Any], wanted: str | int) -> Any:
     raise ValueError(f"There is no column {wanted!r}; the columns include {shown}")
 
 
+def describe(table: pd.DataFrame) -> pd.DataFrame:
+    """Each column's kind, gaps and range, as text, numbered as in the file."""
+    rows = {}
+    for name, column in table.items():
+        kind = {"f": "number", "i": "number", "M": "date"}.get(column.dtype.kind, "text")
+        ends = column.dropna().agg(["min", "max", "mean"][: 2 + (kind != "text")])
+        shown = [
+            f"{end:.6g}" if kind == "number" else str(end)[:19].removesuffix(" 00:00:00")
+            for end in ends
+        ]
+        number = table.attrs.get("columns", list(table)).index(name) + 1
+        rows[number] = [name, kind, column.isna().sum(), column.nunique(), *shown, ""][:7]
+    headings = ["name", "kind", "missing", "distinct", "least", "greatest", "mean"]
+    return pd.DataFrame.from_dict(rows, orient="index", columns=headings)
+
+
 def _listed(values: Any) -> list[str]:
     return [str(value) for value in ([values] if np.isscalar(values) else values)]
 
@@ -108,6 +124,8 @@ def _table(
         layout.names, zip(*(row.cells for row in layout.body), strict=True), strict=True
     )
     columns = [Column(name, cells, lines) for name, cells in by_column if name not in dropped]
+    if not columns:
+        raise TableError("every column was dropped")
     if conventions.decimal is None:
         conventions = Conventions(
             conventions.missing, _file_decimal(grid, columns), conventions.dayfirst
@@ -124,6 +142,7 @@ def _table(
     table = pd.DataFrame(typed)
     marks = ", with decimal commas" if conventions.decimal == "," else ""
     table.attrs["notes"] = [f"Read as {grid.description}{marks}.", *layout.notes]
+    table.attrs["columns"] = layout.names
     table.attrs["warnings"] = _suspected_codes(table)
     return table
 
@@ -171,5 +190,9 @@ def _libsvm_table(content: str) -> pd.DataFrame:
         )
     table = pd.DataFrame(X.toarray(), columns=[f"column {c + 1}" for c in range(X.shape[1])])
     table["label"] = y
-    table.attrs = {"notes": ["Read as LIBSVM text; the label is the last column."], "warnings": []}
+    table.attrs = {
+        "notes": ["Read as LIBSVM text; the label is the last column."],
+        "warnings": [],
+        "columns": list(table),
+    }
     return table

@@ -236,6 +236,11 @@ class Kernel(gpytorch.kernels.Kernel):
         """The kernels that this one combines."""
         return ()
 
+    @property
+    def positions(self) -> Any:
+        """``columns``, with any names turned into positions by the data."""
+        return self._positions
+
     def walk(self) -> Iterator["Kernel"]:
         """This kernel and all those inside it."""
         yield self

@@ -48,6 +48,10 @@ def names() -> list[str]:
     return sorted(_KERNELS)
 
 
+def registered(name: str) -> type[gpytorch.kernels.Kernel] | None:
+    return _KERNELS.get(name)
+
+
 def parse(text: str) -> Kernel:
     """Build a kernel from an expression. No code in it is run.
 

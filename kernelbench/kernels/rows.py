@@ -91,7 +91,7 @@ def scale_columns(x: Rows, factors: Tensor) -> Rows:
 def squared_norms(x: Rows) -> Tensor:
     if isinstance(x, SparseRows):
         return torch.from_numpy(x.matrix.multiply(x.matrix).sum(axis=1))
-    return x.square().sum(1)
+    return torch.linalg.vecdot(x, x)
 
 
 def inner_products(x: Rows, y: Rows, dtype: torch.dtype = torch.float64) -> Block:
@@ -124,6 +124,13 @@ def tiles(n_rows: int, n_columns: int) -> Iterator[tuple[slice, slice]]:
         for columns in spans(n_columns, width):
             progress.checkpoint()
             yield rows, columns
+
+
+def lower_tiles(n: int) -> Iterator[tuple[slice, slice]]:
+    """Tall tiles that cover the lower triangle, and the whole of each block on the diagonal."""
+    for columns in spans(n, 256 if n > 400 else n):
+        for rows in spans(n - columns.start, TILE_ENTRIES // 256):
+            yield slice(columns.start + rows.start, columns.start + rows.stop), columns
 
 
 @torch.no_grad()

@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy.signal
 from numpy.typing import NDArray
 
+from kernelbench.kernels.periodogram import periodogram
 from kernelbench.kernels.rows import Rows, SparseRows, squared_norms, take_columns
 
 #: The lengthscale of a column that never varies: so long that the column has no effect.
 IGNORED_COLUMN = 1e30
-_PERIODOGRAM_ROWS = 2000
-_FREQUENCIES_PER_CYCLE = 8
 
 
 @dataclass(frozen=True)
@@ -61,22 +59,7 @@ def strongest_periods(sample: Sample) -> NDArray:
 
 
 def _strongest_period(times: NDArray, values: NDArray | None) -> float:
-    distinct = np.unique(times)
-    if values is None or len(distinct) < 5 or np.ptp(values) == 0:
+    if values is None or len(np.unique(times)) < 5 or np.ptp(values) == 0:
         return float(np.ptp(times)) / 2 or 1.0
-    # The cost is rows × frequencies, so long series are read from their start.
-    distinct = distinct[:_PERIODOGRAM_ROWS]
-    rows = np.argsort(times, kind="stable")[: np.count_nonzero(times <= distinct[-1])]
-    rows = rows[:: -(-len(rows) // _PERIODOGRAM_ROWS)]
-    span = distinct[-1] - distinct[0]
-    phase, values = (times[rows] - distinct[0]) / span, values[rows]
-    detrended = values - np.polynomial.Polynomial.fit(phase, values, 2)(phase)
-    nyquist = min(span / np.median(np.diff(distinct)) / 2, _PERIODOGRAM_ROWS)
-    cycles = np.arange(1, nyquist, 1 / _FREQUENCIES_PER_CYCLE)
-    power = np.concatenate(
-        [
-            np.atleast_1d(scipy.signal.lombscargle(phase, detrended, 2 * np.pi * part))
-            for part in np.array_split(cycles, 1 + len(cycles) // 256)
-        ]
-    )
-    return float(span / cycles[power.argmax()])
+    cycles, power = periodogram(times, values)
+    return float(np.ptp(times) / cycles[power.argmax()])

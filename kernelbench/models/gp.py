@@ -349,13 +349,7 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
 
     def _checked_kernel(self) -> Kernel:
         kernel = as_kernel(self._default_kernel if self.kernel is None else self.kernel)
-        for part in kernel.walk():
-            if part.indefinite:
-                raise ValueError(
-                    f"{part!r} is not positive semi-definite, so it cannot be a Gaussian process's "
-                    "covariance. It can be used in SVC and SVR."
-                )
-        return kernel
+        return validation.definite(kernel, "a Gaussian process")
 
     def _starting_kernel(self, x: Rows, data: Observations) -> Kernel:
         sample = Sample(x, data.y.numpy(force=True), names=validation.column_names(self))

@@ -57,6 +57,7 @@ class SupportVectorMachine(validation.KernelEstimator):
         machines = self._machines(training)
         basis = self._basis(training)
         self._keep(training, basis, machines, solve_machines(machines, basis.gram, basis.spare))
+        self._warn_if_flat()
         return self
 
     def predict(self, X: Any) -> NDArray:
@@ -76,6 +77,9 @@ class SupportVectorMachine(validation.KernelEstimator):
         self, training: Training, machines: list[Machine], solutions: list[Solution]
     ) -> list[Group]:
         raise NotImplementedError
+
+    def _warn_if_flat(self) -> None:
+        """Only regression can be."""
 
     def _budget(self) -> float:
         asked = validation.number("memory_mb", self.memory_mb) * 2**20
@@ -347,8 +351,3 @@ class SVR(Regression):
         self.C = C
         self.epsilon = epsilon
         self.memory_mb = memory_mb
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        super().fit(X, y, sample_weight)
-        self._warn_if_flat()
-        return self

@@ -269,15 +269,20 @@ class SVRCV(RegressorMixin, _Search):
 
         The width is the same for every row, and coverage holds on average over rows.
         """
-        predicted, level = self.predict(X), validation.number("level", level, below=1)
+        predicted, half_width = self.predict(X), self.interval_half_width(level)
+        return predicted - half_width, predicted + half_width
+
+    def interval_half_width(self, level: float = 0.95) -> float:
+        """How far ``predict_interval`` reaches on each side."""
+        check_is_fitted(self)
+        level = validation.number("level", level, below=1)
         order = np.argsort(np.abs(self.residuals_))
         covered = np.cumsum(self.residual_weights_[order])
         # The new row counts as one more of average weight.
         rank = np.searchsorted(covered, level * covered[-1] * (1 + 1 / len(order)) * (1 - 1e-12))
         if rank == len(order):
             raise ValueError(f"{len(order)} out-of-fold residuals are too few for level={level}")
-        half_width = abs(self.residuals_[order[rank]])
-        return predicted - half_width, predicted + half_width
+        return float(abs(self.residuals_[order[rank]]))
 
     def _model(self) -> SVR:
         return SVR(memory_mb=self.memory_mb)

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.registry import as_kernel
 from kernelbench.kernels.rows import Rows, as_rows
 
@@ -25,6 +26,16 @@ class KernelEstimator(BaseEstimator):
             kernel = params.get("kernel", self.kernel)
             params["kernel"] = as_kernel(self._default_kernel if kernel is None else kernel)
         return super().set_params(**params)
+
+
+def definite(kernel: Kernel, use: str) -> Kernel:
+    for part in kernel.walk():
+        if part.indefinite:
+            raise ValueError(
+                f"{part!r} is not positive semi-definite, so it cannot be used in {use}. "
+                "It can be used in SVC and SVR."
+            )
+    return kernel
 
 
 def number(

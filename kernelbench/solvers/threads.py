@@ -1,11 +1,12 @@
 """Running independent solves side by side, one core each."""
 
 import contextvars
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
-from threading import Event, Lock
-from typing import TypeVar
+from threading import Lock
+from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401 (its BLAS must be loaded before pools are looked up)
 import torch
@@ -30,7 +31,7 @@ def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) ->
     workers = worker_count(len(items))
     if workers == 1:
         return [function(item) for item in items]
-    cancelled = Event()
+    cancelled = progress.Signal()
     context = contextvars.copy_context()
     context.run(progress.cancellation.set, cancelled)
     share = torch.get_num_threads() // workers
@@ -73,7 +74,14 @@ class _QuietBlas:
 quiet_blas = _QuietBlas()
 
 
-def _limit_this_thread(threads: int) -> None:
+def _limit_this_thread(threads: int) -> Any:
     """OpenMP's limit belongs to the calling thread; ``torch.set_num_threads`` is process-wide."""
     torch.get_num_threads()  # torch sets a new thread's limit on first use, which must come first.
-    _pools("openmp").limit(limits=threads)
+    return _pools("openmp").limit(limits=threads)
+
+
+@contextmanager
+def one_core() -> Iterator[None]:
+    """Keep the calling thread's work on one core, so that its rounding is always the same."""
+    with _limit_this_thread(1), quiet_blas:
+        yield

@@ -6,14 +6,13 @@ of the lower triangle at a time.
 """
 
 import math
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
 from kernelbench import memory, progress
 from kernelbench.kernels.base import Kernel, Pairs
-from kernelbench.kernels.rows import TILE_ENTRIES, fill, spans, zeros
+from kernelbench.kernels.rows import fill, lower_tiles, zeros
 from kernelbench.solvers import linalg
 from kernelbench.solvers.gp.learning import backward
 from kernelbench.solvers.gp.observations import Observations
@@ -41,7 +40,7 @@ class ExactLikelihood:
         self.kernel, self.data = kernel, data
         self.parameters: list[Tensor] = []
         self._matrix = zeros(len(data), len(data), data.y.device)
-        self._tiles = list(_lower_tiles(len(data)))
+        self._tiles = list(lower_tiles(len(data)))
         static = sum(not part.parts and not part.is_learnable for part in kernel.walk())
         self._memo: dict | None = {} if 5 * static * len(data) ** 2 <= _MEMO_BYTES else None
 
@@ -89,13 +88,6 @@ class ExactLikelihood:
 
         jitter = linalg.cholesky_with_jitter(matrix, refill)
         return _posterior(self.kernel, self.data, matrix, jitter)
-
-
-def _lower_tiles(n: int) -> Iterator[tuple[slice, slice]]:
-    """Tall tiles that cover the lower triangle, and the whole of each block on the diagonal."""
-    for columns in spans(n, 256 if n > 400 else n):
-        for rows in spans(n - columns.start, TILE_ENTRIES // 256):
-            yield slice(columns.start + rows.start, columns.start + rows.stop), columns
 
 
 def _posterior(kernel: Kernel, data: Observations, factor: Tensor, jitter: float) -> Posterior:

@@ -1,0 +1,29 @@
+"""``kernelbench inspect``"""
+
+from typing import Annotated
+
+from typer import Argument
+
+from kernelbench.cli import options
+
+
+def inspect(
+    data: Annotated[str, Argument(help="A file, or a data set's name.")],
+    drop: options.Drop = None,
+    missing: options.Missing = None,
+    text: options.Text = None,
+    sheet: options.Sheet = None,
+    header: options.Header = None,
+    decimal: options.Decimal = None,
+    dayfirst: options.DayFirst = None,
+) -> None:
+    """Show how a file is read: its layout, and each column's kind, gaps and range."""
+    table, _ = options.load(data, locals())
+
+    from kernelbench.data.tables import describe
+
+    notes = [*table.attrs.get("notes", []), *table.attrs["warnings"]]
+    parts = [f"{len(table):,} rows × {table.shape[1]} columns", describe(table).to_string()]
+    print(
+        options.printable("\n\n".join([*parts, "\n".join(f"- {note}" for note in notes)]).rstrip())
+    )

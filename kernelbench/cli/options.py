@@ -1,0 +1,74 @@
+"""Options that several commands share, and the table that they name."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Target = Annotated[
+    str | None, Option(help="The column to predict, by name or number. [default: the last]")
+]
+Drop = Annotated[list[str] | None, Option(help="A column to leave out; may be repeated.")]
+Text = Annotated[list[str] | None, Option(help="A column to read as text; may be repeated.")]
+Missing = Annotated[list[str] | None, Option(help="A mark for a missing value; may be repeated.")]
+Sheet = Annotated[str | None, Option(help="A workbook's sheet, by name or number.")]
+Header = Annotated[
+    bool | None, Option("--header/--no-header", help="Whether the first row holds names.")
+]
+Decimal = Annotated[str | None, Option(help="The decimal mark: . or ,")]
+DayFirst = Annotated[bool | None, Option("--dayfirst/--monthfirst", help="How to read 01/02/2024.")]
+Out = Annotated[
+    Path | None, Option(help="The folder for the results. [default: kernelbench-results/DATA]")
+]
+Json = Annotated[bool, Option("--json", help="Print only JSON.")]
+
+_READING = ("sheet", "missing", "text", "header", "decimal", "dayfirst")
+
+
+def load(
+    data: str, options: dict[str, Any], target: str | None = None
+) -> tuple["pd.DataFrame", Any]:
+    """The table in a file or named data set, and its target. ``options`` are a command's own."""
+    from kernelbench.data.named import NAMED
+    from kernelbench.data.tables import find_column, read_table
+
+    dropped = options["drop"] or []
+    if Path(data).expanduser().is_file():
+        given = {name: options[name] for name in _READING if options[name] is not None}
+        table = read_table(data, drop=dropped, **given)
+        names, usual = table.attrs["columns"], table.columns[-1]
+    elif data in NAMED:
+        loader, usual, leaks = NAMED[data]
+        table = loader()
+        names, leaks = list(table), leaks if target is None else []
+        table = table.drop(columns=[*leaks, *(find_column(names, name) for name in dropped)])
+        table.attrs["warnings"] = [
+            f"Left out {name!r}: it gives the target away." for name in leaks
+        ]
+    else:
+        raise FileNotFoundError(
+            f"{data!r} is neither a file nor one of the data sets {list(NAMED)}"
+        )
+    table.attrs["columns"] = names
+    return table, column(table, usual if target is None else target)
+
+
+def column(table: "pd.DataFrame", wanted: str) -> Any:
+    """Numbers count the file's columns, before any were dropped."""
+    from kernelbench.data.tables import find_column
+
+    if (name := find_column(table.attrs["columns"], wanted)) not in table:
+        raise ValueError(f"The column {name!r} is needed, but was dropped")
+    return name
+
+
+def out_folder(out: Path | None, data: str) -> Path:
+    return out or Path("kernelbench-results") / Path(data).name.replace(".", "_")
+
+
+def printable(text: object) -> str:
+    """A file's text, without the control characters that a terminal would obey."""
+    return "".join(c if c.isprintable() or c == "\n" else " " for c in str(text))

@@ -1,0 +1,1 @@
+"""Forecasting: times, the search for periods, and the forecasters."""

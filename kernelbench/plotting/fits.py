@@ -1,0 +1,150 @@
+"""Fitted models, in one or two dimensions."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from numpy.typing import NDArray
+
+from kernelbench.plotting import style
+
+
+def decision_regions(
+    model: Any,
+    X: Any,
+    y: Any,
+    ax: Axes | None = None,
+    *,
+    resolution: int = 301,
+    numbered: bool = False,
+) -> Axes:
+    """A classifier's regions on two inputs, with its boundary dashed and support vectors ringed.
+
+    With two classes each margin is drawn in its class's colour. ``numbered`` counts rows from 1.
+    """
+    points, labels, classes = _columns(X, 2), np.asarray(y), model.classes_
+    ax, spans = style.axes(ax), np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1.0)
+    across, up = np.linspace(points.min(0) - spans / 8, points.max(0) + spans / 8, resolution).T
+    grid = style.like(X, np.stack(np.meshgrid(across, up), -1).reshape(-1, 2))
+    if len(classes) == 2:
+        values = model.decision_function(grid).reshape(resolution, resolution)
+        regions = (values > 0).astype(int)
+        for level, look in (
+            (0, ("--", style.INK)),
+            (-1, ("-", style.colour(0))),
+            (1, ("-", style.colour(1))),
+        ):
+            if values.min() < level < values.max():
+                ax.contour(
+                    across, up, values, [level], linestyles=look[0], colors=look[1], linewidths=1.3
+                )
+    else:
+        regions = np.searchsorted(classes, model.predict(grid)).reshape(resolution, resolution)
+        for number in np.unique(regions):
+            ax.contour(across, up, regions == number, [0.5], colors=style.INK, linewidths=0.6)
+    ax.imshow(
+        regions,
+        ListedColormap([style.colour(number) for number in range(len(classes))]),
+        vmin=-0.5,
+        vmax=len(classes) - 0.5,
+        extent=(across[0], across[-1], up[0], up[-1]),
+        origin="lower",
+        aspect="auto",
+        interpolation="nearest",
+        alpha=0.13,
+    )
+    size = 30 if len(points) < 300 else 8
+    for number, label in enumerate(classes):
+        ax.scatter(
+            *points[labels == label].T,
+            size,
+            label=style.text(label, 24),
+            zorder=3,
+            **style.marks(number),
+        )
+    _ring_support(ax, model, points, 4 * size)
+    if numbered:
+        _number_points(ax, points, spans)
+    return style.finish(ax, *style.column_names(X, 2))
+
+
+def fit(model: Any, X: Any, y: Any, ax: Axes | None = None, *, limits: Any = None) -> Axes:
+    """A regressor on one input: an SVR with its ε-tube and support vectors, a GP with ±2σ."""
+    x, observed, ax = _columns(X, 1)[:, 0], np.ravel(y), style.axes(ax)
+    grid = np.linspace(*(limits or (x.min(), x.max())), 600)
+    rows = style.like(X, grid[:, None])
+    ax.scatter(x, observed, 12, style.INK, label="data", zorder=3)
+    if hasattr(model, "log_marginal_likelihood_value_"):
+        noisy = np.ndim(getattr(model, "noise_variance_", None)) == 0
+        mean, std = model.predict(rows, True, **({} if noisy else {"include_noise": False}))
+        style.band(ax, grid, mean - 2 * std, mean + 2 * std, "±2σ")
+    else:
+        mean = model.predict(rows)
+        if hasattr(model, "epsilon_"):
+            style.band(ax, grid, mean - model.epsilon_, mean + model.epsilon_, "ε-tube")
+    ax.plot(grid, mean, label="fit", **style.line(0))
+    _ring_support(ax, model, np.column_stack([x, observed]), 50)
+    return style.finish(ax, style.column_names(X, 1)[0], style.name_of(y, "y"))
+
+
+def samples(x: Any, draws: Any, ax: Axes | None = None) -> Axes:
+    """Functions drawn by ``sample_y``, one for each column of ``draws``, over one input or times."""
+    ax = style.axes(ax)
+    where = style.time_axis(ax, np.ravel(x) if np.ndim(x) == 2 else x)
+    order = where.argsort()
+    for number, draw in enumerate(np.asarray(draws).reshape(len(where), -1).T):
+        ax.plot(where[order], draw[order], linewidth=1.2, **style.line(number))
+    return style.finish(ax, style.column_names(x, 1)[0], "f(x)")
+
+
+def epsilon_loss(epsilon: float = 0.1, ax: Axes | None = None) -> Axes:
+    """SVR's loss, max(0, |error| - ε), beside the absolute error."""
+    ax, errors = style.axes(ax), (epsilon or 1.0) * np.array([-4, -1, 0, 1, 4])
+    ax.axvspan(-epsilon, epsilon, color=style.colour(0), alpha=0.15, linewidth=0, label="ε-tube")
+    ax.plot(
+        errors, (np.abs(errors) - epsilon).clip(0), label=f"loss, ε = {epsilon:g}", **style.line(0)
+    )
+    ax.plot(errors, np.abs(errors), label="absolute error", **style.line(1))
+    return style.finish(ax, "observed − predicted", "loss")
+
+
+def _columns(X: Any, count: int) -> NDArray:
+    values = np.asarray(X, float).reshape(len(X), -1)
+    if values.shape[1] != count:
+        raise ValueError(f"This plot needs {count} input column(s), but X has {values.shape[1]}")
+    return values
+
+
+def _ring_support(ax: Axes, model: Any, points: NDArray, size: float) -> None:
+    """Found by value, as the rows drawn need not be the rows fitted, nor in their order."""
+    if not hasattr(model, "support_vectors_"):
+        return
+    vectors = set(map(tuple, model.support_vectors_))
+    width = model.support_vectors_.shape[1]
+    matches = np.array([tuple(point[:width]) in vectors for point in points])
+    own = model.support_[model.support_ < len(points)]
+    ringed = own if len(own) == len(model.support_) and matches[own].all() else matches
+    look: dict[str, Any] = {"facecolors": "none", "edgecolors": style.INK, "linewidths": 0.7}
+    ax.scatter(*points[ringed].T, size, label="support vector", zorder=4, **look)
+
+
+def _number_points(ax: Axes, points: NDArray, spans: NDArray) -> None:
+    """Put each number on the side of its point that is furthest from other points and numbers."""
+    angles = np.linspace(0.25 * np.pi, 2.25 * np.pi, 12, endpoint=False)
+    sides, taken = np.column_stack([np.cos(angles), np.sin(angles)]), points / spans
+    for row, point in enumerate(points):
+        places = point / spans + sides * [0.04, 0.05]
+        room = np.linalg.norm(places[:, None] - np.delete(taken, row, 0), axis=2).min(1)
+        side = room.clip(max=0.08).argmax()
+        taken = np.vstack([taken, places[side]])
+        offset = tuple(11 * sides[side])
+        ax.annotate(
+            str(row + 1),
+            point,
+            offset,
+            textcoords="offset points",
+            ha="center",
+            va="center",
+            size=7,
+        )

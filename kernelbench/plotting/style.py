@@ -1,0 +1,117 @@
+"""What all plots share: colours, axes, labels and figures. No global setting is changed."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import dates
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.transforms import ScaledTranslation
+from numpy.typing import NDArray
+
+#: Okabe and Ito's colours. Markers and dashes differ too, so that grey prints stay legible.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999")
+MARKERS = ("o", "^", "s", "D", "v", "P", "X")
+DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
+INK, FAINT = "#222222", "#888888"
+
+
+def colour(number: int) -> str:
+    return COLOURS[number % len(COLOURS)]
+
+
+def marks(number: int) -> dict[str, Any]:
+    return {"color": colour(number), "marker": MARKERS[number % len(MARKERS)]}
+
+
+def line(number: int) -> dict[str, Any]:
+    return {"color": colour(number), "linestyle": DASHES[number % len(DASHES)]}
+
+
+def text(value: Any, longest: int = 60) -> str:
+    """A user's text as a label: never mathematics, never hidden from a legend, never too long."""
+    plain = " ".join(str(value).split())
+    plain = plain if len(plain) <= longest else plain[: longest - 1] + "…"
+    return (" " if plain.startswith("_") else "") + plain.replace("$", r"\$")
+
+
+def axes(ax: Axes | None) -> Axes:
+    if ax is None:
+        # Only here is pyplot needed, so that the user's own plt.show() finds the figure.
+        from matplotlib import pyplot
+
+        ax = pyplot.figure(layout="constrained").add_subplot()
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def finish(ax: Axes, xlabel: Any, ylabel: Any, legend: bool = True) -> Axes:
+    """Label the axes, and put the legend below them, where it covers nothing."""
+    ax.set(xlabel=text(xlabel), ylabel=text(ylabel, 44))
+    labels = ax.get_legend_handles_labels()[1]
+    if legend and labels:
+        per_row = int(np.clip(56 // (max(map(len, labels)) + 6), 1, 6))
+        below = ax.transAxes + ScaledTranslation(0, -0.5, ax.figure.dpi_scale_trans)
+        ax.legend(
+            loc="upper center",
+            bbox_to_anchor=(0.5, 0),
+            bbox_transform=below,
+            ncols=min(per_row, len(labels)),
+            frameon=False,
+            fontsize="small",
+            columnspacing=1.2,
+        )
+    return ax
+
+
+def band(ax: Axes, x: Any, lower: Any, upper: Any, label: str | None, alpha: float = 0.22) -> None:
+    ax.fill_between(x, lower, upper, color=colour(0), alpha=alpha, linewidth=0, label=label)
+
+
+def name_of(values: Any, default: str) -> str:
+    name = getattr(values, "name", None)
+    return default if name is None else str(name)
+
+
+def column_names(X: Any, count: int) -> list[str]:
+    default = ["x"] if count == 1 else [f"x{number + 1}" for number in range(count)]
+    return [
+        str(name) for name in getattr(X, "columns", [name_of(X, "x")] if count == 1 else default)
+    ]
+
+
+def like(X: Any, values: NDArray) -> Any:
+    """New rows in the form of X, so that a model fitted on named columns accepts them."""
+    return pd.DataFrame(values, columns=X.columns) if isinstance(X, pd.DataFrame) else values
+
+
+def time_axis(ax: Axes, t: Any) -> Any:
+    """Times that matplotlib can draw; dates get an axis whose labels do not collide."""
+    index = pd.Index(t)
+    index = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
+    if isinstance(index, pd.DatetimeIndex):
+        locator = dates.AutoDateLocator(tz=index.tz, minticks=3, maxticks=7)
+        ax.xaxis.set_major_locator(locator)
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=index.tz))
+    return index
+
+
+def panels(
+    count: int = 1, columns: int | None = None, size: tuple[float, float] | None = None
+) -> tuple[Figure, Sequence[Axes]]:
+    """A figure with ``count`` axes, each ``size`` inches. It needs no display, nor closing."""
+    columns = columns or (2 if count == 4 else min(count, 3))
+    rows = -(-count // columns)
+    width, height = size or ((6.4, 4.6) if count == 1 else (4.4, 4.0))
+    figure = Figure((width * columns, height * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
+
+
+def render(figure: Figure, kind: str = "png") -> bytes:
+    """The figure as the contents of a "png", "pdf" or "svg" file."""
+    file = io.BytesIO()
+    figure.savefig(file, format=kind, dpi=150)
+    return file.getvalue()

@@ -1,0 +1,202 @@
+"""Multiple kernel learning: weights d ≥ 0 with ‖d‖_p = 1, learned together with the SVM.
+
+J(d), the SVM's optimal value with the kernel Σ d_k K_k, is convex. Its gradient is -s, where
+s_k = ½ βᵀK_kβ, and its Hessian follows from the linear system that the free β solve (Chapelle and
+Rakotomamonjy, 2008). So damped Newton steps need only a few SVM solves, at p = 1 too.
+
+Any feasible β bounds the joint problem from below by yᵀβ - ε‖β‖₁ - ‖s‖_q, with 1/p + 1/q = 1.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+
+from kernelbench import progress
+from kernelbench.kernels.base import Kernel, Pairs
+from kernelbench.kernels.combinations import Scaled, WeightedSum
+from kernelbench.kernels.rows import Rows, fill, lower_tiles, zeros
+from kernelbench.solvers.svm.gram import Gram, KernelGram, StoredGram
+from kernelbench.solvers.svm.machines import Machine, solve_machines
+from kernelbench.solvers.svm.problem import NotCertifiedError, Solution
+from kernelbench.solvers.threads import quiet_blas
+
+_MOST_ROUNDS = 200
+
+
+class KernelBank:
+    """The kernels on the training rows: all stored if the budget allows, or else none."""
+
+    def __init__(
+        self, kernels: list[Kernel], x: Rows, row_weights: NDArray, normalize: bool, budget: float
+    ) -> None:
+        self.x, self.kernels, self.spare = x, kernels, budget
+        n, self._stack = len(x), None
+        self.grams: list[Gram] = [KernelGram(kernel, x) for kernel in kernels]
+        if (size := 8 * n * n * (len(kernels) + 1)) <= 0.75 * budget:
+            self.spare, self._stack, self._sum = (
+                budget - size,
+                zeros(len(kernels), n * n),
+                zeros(n, n),
+            )
+            with torch.no_grad():
+                for kernel, row in zip(kernels, self._stack, strict=True):
+                    fill(row.view(n, n), kernel.bind(Pairs(x, x)))
+            self.grams = [StoredGram(row.view(n, n).numpy()) for row in self._stack]
+        self.scales, self.usable = np.ones(len(kernels)), np.ones(len(kernels), bool)
+        if normalize:
+            shares = row_weights / row_weights.sum()
+            sizes = np.array([(gram.diagonal * shares).sum() for gram in self.grams])
+            variances = sizes - [self._mean_entry(k, shares) for k in range(len(kernels))]
+            if (varies := variances > 1e-12 * sizes).any():
+                self.usable = varies
+                self.scales[varies] = 1 / variances[varies]
+            self.kernels = [
+                Scaled(kernel, scale, fixed="amplitude")
+                for kernel, scale in zip(kernels, self.scales, strict=True)
+            ]
+
+    def kernel(self, weights: NDArray, p: float) -> Kernel:
+        return WeightedSum(self.kernels, weights, p)
+
+    def combined(self, weights: NDArray) -> Gram:
+        """Valid until the next call."""
+        if self._stack is None:
+            return KernelGram(self.kernel(weights, 1), self.x)
+        total = self._sum.view(-1).zero_()
+        if np.count_nonzero(weights) > len(weights) / 2:
+            torch.mv(self._stack.T, torch.from_numpy(weights * self.scales), out=total)
+        else:
+            for k in np.flatnonzero(weights):
+                total.add_(self._stack[k], alpha=weights[k] * self.scales[k])
+        return StoredGram(self._sum.numpy())
+
+    def products(self, rows: NDArray, beta: NDArray) -> NDArray:
+        """K_k[rows][:, rows] @ beta, a column for each kernel."""
+        return np.column_stack([gram.subset(rows).dot(beta) for gram in self.grams]) * self.scales
+
+    @torch.no_grad()
+    def _mean_entry(self, k: int, shares: NDArray) -> float:
+        if self._stack is not None:
+            return float((self.grams[k].dot(shares) * shares).sum())
+        block, w, total = self.kernels[k].bind(Pairs(self.x, self.x)), torch.from_numpy(shares), 0.0
+        for rows, columns in lower_tiles(len(shares)):
+            sums = w[rows] * (block(rows, columns) @ w[columns])
+            on_diagonal = columns.stop - columns.start if rows.start == columns.start else 0
+            total += (2 * sums.sum() - sums[:on_diagonal].sum()).item()
+        return total
+
+
+@dataclass(frozen=True)
+class Point:
+    """The SVMs at some weights, with J, its derivatives, and the lower bound that they give."""
+
+    weights: NDArray
+    solutions: list[Solution]
+    value: float
+    gains: NDArray
+    hessian: NDArray
+    bound: float
+
+
+def learn_weights(
+    machines: Sequence[Machine], bank: KernelBank, p: float, tolerance: float
+) -> tuple[Point, float]:
+    """The solution and its joint relative duality gap. All machines share the weights."""
+    with progress.task("Learning kernel weights"), quiet_blas:
+        point = _evaluate(machines, bank, _on_sphere(bank.usable.astype(float), p), p, None)
+        bound, damping = point.bound, 1e-3
+        for _ in range(_MOST_ROUNDS):
+            gap = max(point.value - bound, 0.0) / (point.value or 1.0)
+            progress.report(f"duality gap {gap:.0e}")
+            if gap <= max(tolerance, *(2 * solution.gap for solution in point.solutions), 1e-13):
+                return point, gap
+            weights, promised = _newton_step(point, bank.usable, p, damping)
+            trial = _evaluate(machines, bank, weights, p, point)
+            bound, gained = max(bound, trial.bound), point.value - trial.value
+            # Near the end J changes by less than its rounding, while the bound still moves.
+            level = abs(gained) <= 1e-12 * point.value and trial.bound >= point.bound
+            if gained > promised / 2 or level:
+                damping /= 10
+            elif gained < promised / 10:
+                damping = min(10 * max(damping, 1e-2), 1e12)
+            if gained > 0 or level:
+                point = trial
+    raise NotCertifiedError(
+        f"The kernel weights reached a duality gap of {gap:.1e}, not tol={tolerance:g}, in "
+        f"{_MOST_ROUNDS} rounds. The likely cause is kernels of low rank: raise tol or p."
+    )
+
+
+def _on_sphere(weights: NDArray, p: float) -> NDArray:
+    weights = weights / weights.max()
+    return weights / np.linalg.norm(weights, p)
+
+
+def _evaluate(
+    machines: Sequence[Machine], bank: KernelBank, weights: NDArray, p: float, near: Point | None
+) -> Point:
+    gram, count = bank.combined(weights), len(weights)
+    bounded = all(np.isfinite(machine.problem.upper).all() for machine in machines)
+    starts = [solution.beta for solution in near.solutions] if near and bounded else None
+    solutions = solve_machines(machines, gram, bank.spare, starts)
+    gains, hessian = np.zeros(count), np.zeros((count, count))
+    for machine, solution in zip(machines, solutions, strict=True):
+        used = np.flatnonzero(solution.beta)
+        if not len(used):
+            continue
+        products = bank.products(machine.rows[used], solution.beta[used])
+        gains += solution.beta[used] @ products / 2
+        free = machine.problem.is_free(solution.beta)[used]
+        # With more free rows than the budget holds, the steps are first-order.
+        if 1 < np.count_nonzero(free) <= (bank.spare / 16) ** 0.5:
+            hessian += _curvature(gram.subset(machine.rows[used][free]), products[free])
+    gains = gains.clip(0) * bank.usable
+    q = math.inf if p == 1 else 1.0 if math.isinf(p) else p / (p - 1)
+    largest = gains.max() or 1.0
+    shortfall = largest * np.linalg.norm(gains / largest, q) - weights @ gains
+    value, dual = (sum(getattr(s, side) for s in solutions) for side in ("primal", "dual"))
+    return Point(weights, solutions, value, gains, hessian, dual - float(shortfall))
+
+
+def _curvature(free: Gram, products: NDArray) -> NDArray:
+    """Qᵀ K⁻¹ Q on the free rows, for steps that keep Σβ = 0."""
+    ridge = np.full(len(products), 1e-10 * free.diagonal.mean() + 1e-100)
+    inverse = StoredGram(free.matrix()).inverse(ridge)
+    balance = inverse(np.ones(len(products)))
+    centred = products - balance @ products / balance.sum()
+    curvature = centred.T @ np.column_stack([inverse(column.copy()) for column in centred.T])
+    return (curvature + curvature.T) / 2
+
+
+def _newton_step(point: Point, usable: NDArray, p: float, damping: float) -> tuple[NDArray, float]:
+    """The weights that minimise J's quadratic model within the p-ball, and the fall it promises."""
+    start, unit = point.weights, point.weights @ point.gains or point.gains.max()
+    gains = point.gains / unit
+    hessian = point.hessian / unit + damping * np.eye(len(start)) / (start @ start)
+
+    def model(weights: NDArray) -> tuple[float, NDArray]:
+        bend = hessian @ (weights - start)
+        return (weights - start) @ (bend / 2 - gains), bend - gains
+
+    inside = {
+        "type": "ineq",
+        "fun": lambda weights: (1 - np.sum(weights.clip(0) ** p)) / p,
+        "jac": lambda weights: -(weights.clip(0) ** (p - 1)),
+    }
+    weights = minimize(
+        model,
+        start,
+        jac=True,
+        method="SLSQP",
+        bounds=[(0, float(allowed)) for allowed in usable],
+        constraints=inside,
+        options={"ftol": 1e-15, "maxiter": 300},
+    ).x.clip(0)
+    weights[weights < 1e-10 * weights.max()] = 0
+    weights = _on_sphere(weights if weights.any() else start, p)
+    return weights, -model(weights)[0] * unit

@@ -1,0 +1,1 @@
+"""Fair comparisons of models: on tables, and on time series."""

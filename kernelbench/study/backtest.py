@@ -1,0 +1,172 @@
+"""``backtest``: forecasts from a rolling origin, beside naive ones."""
+
+import hashlib
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import ndtri
+from sklearn.base import clone
+
+from kernelbench import progress
+from kernelbench.models import validation
+from kernelbench.models.series.forecaster import Forecaster
+from kernelbench.models.series.lagged import LaggedSVR
+from kernelbench.models.series.times import Series, is_dated, period_as_number
+from kernelbench.study import metrics
+from kernelbench.study.comparison import Comparison
+from kernelbench.study.record import record
+
+_PROBABILITIES = (np.arange(500) + 0.5) / 500
+_TAILS = [(1 - metrics.LEVEL) / 2, (1 + metrics.LEVEL) / 2]
+_BASELINES = ("naive", "seasonal_naive")
+
+
+def backtest(
+    forecaster: Any,
+    t: Any,
+    y: Any,
+    X: Any = None,
+    horizon: int = 12,
+    n_splits: int = 4,
+    *,
+    season: Any = None,
+) -> Comparison:
+    """Forecast the last ``n_splits`` blocks of ``horizon`` times, each from what came before it.
+
+    Parameters
+    ----------
+    forecaster : Forecaster, LaggedSVR, or a list or dict of them
+        Each is cloned and fitted anew at every origin.
+    t, y, X
+        As in ``Forecaster.fit``. With covariates the forecasts are conditional on their values.
+    season : period, optional
+        For the seasonal naive baseline and MASE. By default the first period that a forecaster
+        finds before each origin; with none, that baseline is the naive one.
+
+    Returns
+    -------
+    Comparison
+        With ``by_horizon`` too.
+    """
+    models, series = _named(forecaster), Series.of(t, y, X)
+    horizon, n_splits = validation.count("horizon", horizon), validation.count("n_splits", n_splits)
+    rows = series.observed()
+    index, when, values = series.index[rows], series.times[rows], series.values[rows]
+    covariates = series.covariates[rows]
+    distinct, rank = np.unique(when, return_inverse=True)
+    if len(distinct) < horizon * n_splits + 8:
+        raise ValueError(
+            f"{n_splits} origins with a horizon of {horizon} need {horizon * n_splits + 8} observed "
+            f"times, but the series has {len(distinct)}"
+        )
+    folds, predictions = [], []
+    with progress.task("Backtesting", n_splits) as bar:
+        for fold in range(n_splits):
+            step = rank - (len(distinct) - (n_splits - fold) * horizon) + 1
+            train, test = step < 1, (step >= 1) & (step <= horizon)
+            known = [None if X is None else covariates[part] for part in (train, test)]
+            outcomes, periods = {}, [] if season is None else [season]
+            for name, model in models.items():
+                started = time.perf_counter()
+                fitted = clone(model).fit(index[train], values[train], known[0])
+                seconds, found = time.perf_counter() - started, getattr(fitted, "periods_", [])
+                forecast = _forecast(fitted, index[test], known[1], values[test])
+                outcomes[name] = forecast, seconds, {"periods": [str(period) for period in found]}
+                periods += found
+            period = period_as_number(periods[0], is_dated(index)) if periods else None
+            for name, lag in zip(_BASELINES, (None, period), strict=True):
+                forecast, scale = _naive(
+                    when[train], values[train], when[test], values[test], step[test], lag
+                )
+                outcomes[name] = forecast, 0.0, {"period": lag}
+            for name, (forecast, seconds, chosen) in outcomes.items():
+                label = {"model": name, "fold": fold}
+                where = {"row": rows[test], "time": index[test], "step": step[test]}
+                table = pd.DataFrame(
+                    label | where | {"observed": values[test]} | forecast | {"scale": scale}
+                )
+                predictions.append(table)
+                sizes = {"n_train": np.count_nonzero(train), "n_test": np.count_nonzero(test)}
+                scores = metrics.forecast_scores(table) | {"fit_seconds": seconds}
+                folds.append(label | sizes | scores | {"hyperparameters": chosen})
+            bar.advance()
+
+    notes = [
+        f"{len(rows):,} observations; {n_splits} origins, each forecasting {horizon} steps from its past."
+    ]
+    if X is not None:
+        notes.append(
+            "The forecasts are conditional: they use the covariates' values at the times forecast."
+        )
+    if skipped := len(series.values) - len(rows):
+        notes.append(f"Left out {skipped:,} rows with missing values.")
+    digest = hashlib.sha256(np.column_stack([when, values, covariates]).tobytes()).hexdigest()
+    facts = record(digest, len(rows), horizon=horizon, n_splits=n_splits)
+    target = "y" if series.name is None else str(series.name)
+    return Comparison(
+        pd.DataFrame(folds), pd.concat(predictions, ignore_index=True), target, notes, facts
+    )
+
+
+def _named(forecaster: Any) -> dict[str, Any]:
+    if isinstance(forecaster, Mapping):
+        models = dict(forecaster)
+        expected = len(models)
+    else:
+        given = list(forecaster) if isinstance(forecaster, list | tuple) else [forecaster]
+        usual: dict[type, str] = {Forecaster: "gp", LaggedSVR: "svr"}
+        models, expected = {usual.get(type(m), type(m).__name__): m for m in given}, len(given)
+    if not models or len(models) < expected or models.keys() & set(_BASELINES):
+        raise ValueError(f"Give forecasters as a dict with distinct names, other than {_BASELINES}")
+    return models
+
+
+def _forecast(model: Any, t: pd.Index, X: NDArray | None, observed: NDArray) -> dict[str, NDArray]:
+    predicted = np.asarray(model.predict(t, X))
+    if not hasattr(model, "predict_quantiles"):
+        return {"predicted": predicted}
+    quantiles = model.predict_quantiles(t, [*_TAILS, *_PROBABILITIES], X)
+    crps = metrics.quantile_crps(observed, quantiles[:, 2:], _PROBABILITIES)
+    return {
+        "predicted": predicted,
+        "lower": quantiles[:, 0],
+        "upper": quantiles[:, 1],
+        "crps": crps,
+    }
+
+
+def _naive(
+    past: NDArray,
+    values: NDArray,
+    future: NDArray,
+    observed: NDArray,
+    steps: NDArray,
+    period: float | None,
+) -> tuple[dict[str, NDArray], float]:
+    """The last value, or the one whole periods ago; and that rule's mean error in the past.
+
+    Its bands are those of a random walk.
+    """
+    slack = np.median(np.diff(np.unique(past))) / 2
+
+    def nearest(times: NDArray) -> NDArray:
+        return values[np.rint(np.interp(times, past, np.arange(len(past)))).astype(int)]
+
+    if period is None or past[-2] - past[0] < period:
+        predicted, errors = np.full(len(future), values[-1]), np.diff(values)
+    else:
+        steps = np.ceil((future - past[-1] - slack) / period).clip(1)
+        later = past >= past[0] + period - slack
+        predicted, errors = (
+            nearest(future - steps * period),
+            values[later] - nearest(past[later] - period),
+        )
+    std = np.sqrt(np.mean(errors**2) * steps).clip(1e-300**0.5)
+    lower, upper = (predicted + ndtri(tail) * std for tail in _TAILS)
+    crps = metrics.normal_crps(observed - predicted, std)
+    forecast = {"predicted": predicted, "lower": lower, "upper": upper, "crps": crps}
+    return forecast, float(np.abs(errors).mean()) or np.nan

@@ -1,0 +1,71 @@
+"""Slow, plain computations that the library must agree with."""
+
+import cvxopt
+import numpy as np
+
+from kernelbench import kernels
+
+
+@kernels.register("cauchy")
+class Cauchy(kernels.Kernel):
+    scale = kernels.Hyperparameter(1.0)
+
+    def matrix(self, x, y):
+        return 1 / (1 + (x[:, None] - y).square().sum(-1) / self.scale**2)
+
+
+def laplacian(X, Y):
+    return np.exp(-np.abs(X[:, None] - Y).sum(-1))
+
+
+def dense_svr(K, y, C, epsilon):
+    """The textbook 2n×2n quadratic programme. Returns β and the intercept."""
+    n = len(y)
+    answer = cvxopt.solvers.qp(
+        *map(
+            cvxopt.matrix,
+            (
+                np.block([[K, -K], [-K, K]]),
+                np.r_[epsilon - y, epsilon + y],
+                np.vstack([-np.eye(2 * n), np.eye(2 * n)]),
+                np.r_[np.zeros(2 * n), np.full(2 * n, float(C))],
+                np.r_[np.ones(n), -np.ones(n)][None],
+                0.0,
+            ),
+        ),
+        options={"show_progress": False, "abstol": 1e-12, "reltol": 1e-12, "feastol": 1e-12},
+    )
+    x = np.ravel(answer["x"])
+    return x[:n] - x[n:], answer["y"][0]
+
+
+def full_beta(model, n):
+    beta = np.zeros(n)
+    beta[model.support_] = model.dual_coef_[0]
+    return beta
+
+
+def objectives(model, K, y, costs):
+    """Primal and dual values from a fitted model's public attributes, in extended precision."""
+    beta = full_beta(model, len(y)).astype(np.longdouble)
+    f = K.astype(np.longdouble) @ beta
+    half_norm, f = beta @ f / 2, f + model.intercept_[0]
+    assert (np.abs(beta) <= costs).all()
+    assert abs(beta.sum()) <= 1e-12 * np.abs(beta).sum()
+    if hasattr(model, "classes_"):
+        signs = np.where(y == model.classes_[1], 1, -1)
+        assert (signs * beta >= 0).all()
+        loss, gain = 1 - signs * f, np.abs(beta).sum()
+    else:
+        loss, gain = np.abs(y - f) - model.epsilon_, y @ beta - model.epsilon_ * np.abs(beta).sum()
+    return float(half_norm + (costs * loss.clip(0)).sum()), float(gain - half_norm)
+
+
+def dense_gp(K, noise, y, cross, prior, constant_mean=False):
+    """Posterior mean, latent covariance and log marginal likelihood."""
+    C = K + np.diag(np.broadcast_to(noise, len(y)))
+    ones = np.linalg.solve(C, np.ones(len(y)))
+    mean = ones @ y / ones.sum() if constant_mean else 0.0
+    alpha = np.linalg.solve(C, y - mean)
+    likelihood = -((y - mean) @ alpha + np.linalg.slogdet(2 * np.pi * C)[1]) / 2
+    return mean + cross @ alpha, prior - cross @ np.linalg.solve(C, cross.T), likelihood

@@ -1,0 +1,26 @@
+import warnings
+
+import pytest
+from sklearn.utils.estimator_checks import check_estimator
+
+import kernelbench as kb
+
+ESTIMATORS = [
+    kb.SVC(),
+    kb.SVR(),
+    kb.SVC("linear"),
+    kb.SVCCV(),
+    kb.SVRCV(),
+    kb.GPRegressor(),
+    kb.MKLRegressor(["rbf", "linear"]),
+    kb.MKLClassifier(["rbf", "linear"]),
+]
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+def test_scikit_learn_checks_pass_without_exemptions(estimator):
+    with warnings.catch_warnings(action="ignore"):
+        results = check_estimator(estimator, on_fail=None)
+    failures = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
+    assert not failures
+    assert sum(r["status"] == "passed" for r in results) > 45
