@@ -63,7 +63,7 @@ def test_two_calendar_periods_in_a_long_series(rng):
     t = pd.date_range("2015-01-01", periods=1500)
     y = (
         3 * np.sin(2 * np.pi * np.arange(1500) / 365.25)
-        + 2 * (t.dayofweek > 4)
+        + 2 * (t.day_of_week > 4)
         + rng.normal(0, 0.5, 1500)
     )
     assert sorted(days(kb.Forecaster().fit(t, y))) == [7, 365.2425]

@@ -190,7 +190,7 @@ def test_public_values(data):
     for path in (data / "untidy").glob("istanbul_*"):
         table = kb.read_table(path)
         assert_array_equal(table["date"], workbook["date"])
-        assert_allclose(table.iloc[:, 1:], workbook.iloc[:, 1:], atol=1e-12)
+        assert_allclose(table.iloc[:, 1:], workbook.iloc[:, 1:], atol=5e-8)  # The CSV files round.
     assert kb.read_table(data / "untidy/auto-mpg.data").iloc[:, 3].astype(float).isna().sum() == 6
     air = kb.read_table(data / "untidy/AirQualityUCI.csv", missing=-200)
     assert air.select_dtypes("number").shape[1] == 13

@@ -97,6 +97,8 @@ def _is_data(row: Row, width: int, valued: list[int]) -> bool:
 
 def _could_be_header(row: Row, width: int) -> bool:
     filled = sum(map(bool, row.cells))
+    if len(row.cells) < width and sum(map(is_value, row.cells)) > filled / 2:
+        return False
     return filled >= min(2, width) and filled >= (width - 1) / 3 and not any(row.cells[width:])
 
 

@@ -43,7 +43,7 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
     optimize : bool, default True
         Whether to learn the kernel's hyperparameters by maximising the marginal likelihood.
     n_restarts : int, default 0
-        Further searches, from starting values shaken by a factor of about e.
+        Further searches, from starting values up to 20 times larger or smaller.
     random_state : int or Generator, optional
         Seeds restarts and the choice of rows. None means 0, so fits are repeatable.
     tune_rows : int, optional

@@ -56,7 +56,7 @@ def search_map(search: Any, ax: Axes | None = None) -> Axes:
     ax.set_xticks(range(table.shape[1]), [f"{C:.3g}" for C in table.columns])
     ax.set_yticks(range(len(table)), rows)
     row, column = np.unravel_index(np.nanargmin(table), table.shape)
-    ax.scatter(column, row, 160, "white", "*", edgecolors=style.INK)
+    ax.scatter(column, row, 160, "white", marker="*", edgecolors=style.INK)
     return style.finish(ax, "C", "γ" if by_gamma else "kernel")
 
 

@@ -6,7 +6,6 @@ threads spinning on the same cores. Matrices are row-major tensors whose lower t
 
 from collections.abc import Callable
 
-import numpy as np
 import scipy.linalg
 import torch
 from torch import Tensor
@@ -16,7 +15,7 @@ from kernelbench.kernels.rows import spans
 
 #: Larger matrices are factorised a panel at a time, so that Ctrl-C is heard.
 _ONE_CALL_ROWS = 5000
-#: Up to here threads do not pay, and LAPACK's one call beats several of torch's.
+#: Up to here panels do not pay.
 _SMALL_ROWS = 400
 _RELATIVE_JITTERS = (0.0, 1e-14, 1e-12, 1e-10, 1e-8, 1e-6)
 
@@ -72,8 +71,9 @@ def invert_in_place(factor: Tensor) -> Tensor:
     """
     n = len(factor)
     if n <= _SMALL_ROWS and factor.is_cpu:
-        upper = scipy.linalg.lapack.dpotri(factor.numpy().T, overwrite_c=True)[0]
-        np.copyto(upper, upper.T, where=np.tri(n, k=-1, dtype=bool))
+        # OpenBLAS is twice as fast on a column-major lower triangle as on the upper one.
+        lower = torch.from_numpy(scipy.linalg.lapack.dpotri(factor.numpy(), lower=True)[0])
+        torch.add(lower, lower.T, out=factor).diagonal().div_(2)
         return factor
     for panel in reversed(list(spans(n, 128))):
         progress.checkpoint()

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ INNER_FOLDS = 3
 CHOOSING_ROWS, TUNING_ROWS, EXACT_ROWS, INDUCING_ROWS = 500, 1500, 8000, 500
 WIDTHS = (2.0, 1.0, 0.5, 0.25)
 #: In standard deviations of the target.
-COSTS, TUBES = (0.3, 3.0, 30.0, 300.0), (0.3, 0.1, 0.03)
+COSTS, TUBES = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0), (0.25, 0.04)
 
 
 @dataclass
@@ -51,6 +51,8 @@ class Fold:
         self.encoder = Encoder().fit(table)
         self.encoded = self.encoder.transform(table)
         self._scalers: dict[bool, Scaler] = {}
+        # Not a cached_property, whose lock in Python 3.11 would make folds take turns.
+        self.fitted_gp: tuple[Fitted, float] | None = None
 
     def inputs(self, power: bool) -> Callable[[pd.DataFrame], NDArray]:
         """Standardised inputs, with or without the power transform."""
@@ -88,8 +90,10 @@ class Fold:
         """Exact repeats make a likelihood rise without end as the noise goes to 0."""
         return rows[~self.encoded.iloc[rows].assign(**{"\0": self.y[rows]}).duplicated().to_numpy()]
 
-    @cached_property
     def gp(self) -> tuple[Fitted, float]:
+        """The default GP, fitted once, and the seconds that took."""
+        if self.fitted_gp:
+            return self.fitted_gp
         started = time.perf_counter()
 
         def evidence(X: NDArray, rows: NDArray) -> float:
@@ -102,7 +106,8 @@ class Fold:
         power = self.power_helps(evidence, CHOOSING_ROWS)
         fitted = _gp(self, None, self.inputs(power))
         fitted.chosen["power"] = power
-        return fitted, time.perf_counter() - started
+        self.fitted_gp = fitted, time.perf_counter() - started
+        return self.fitted_gp
 
 
 def _gp(fold: Fold, kernel: Any, inputs: Callable[[pd.DataFrame], Any]) -> Fitted:
@@ -118,12 +123,12 @@ def _gp(fold: Fold, kernel: Any, inputs: Callable[[pd.DataFrame], Any]) -> Fitte
 
 
 def _search(fold: Fold, bank: list[Any], rows: NDArray, quick: bool = False) -> Any:
-    costs = np.array(COSTS[1:3] if quick else COSTS)
+    costs = np.array(COSTS[1:4:2] if quick else COSTS)
     if fold.rules.strata is not None:
         return SVCCV(bank, costs, fold.inner(rows))
     spread = fold.y.std() or 1.0
     return SVRCV(
-        bank, spread * costs, spread * np.array(TUBES[1:2] if quick else TUBES), fold.inner(rows)
+        bank, spread * costs, spread * np.array([0.1] if quick else TUBES), fold.inner(rows)
     )
 
 
@@ -153,8 +158,8 @@ def _svm(fold: Fold) -> Fitted:
 
 
 def _svr_gp_kernel(fold: Fold) -> Fitted:
-    reused = "gp" in vars(fold)
-    gp, seconds = fold.gp
+    reused = fold.fitted_gp is not None
+    gp, seconds = fold.gp()
     # The GP's amplitude over the target's variance puts C on the usual scale.
     kernel = gp.model.kernel_.kernel
     fitted = _tuned_svm(
@@ -235,7 +240,7 @@ def _majority(fold: Fold) -> Fitted:
 
 
 def _default_gp(fold: Fold) -> Fitted:
-    return fold.gp[0]
+    return fold.gp()[0]
 
 
 def _gp_on(kernel: Any, fold: Fold) -> Fitted:

@@ -36,7 +36,8 @@ def fit_design(inputs: NDArray, y: NDArray, seasons: Sequence[Candidate]) -> GPR
     total = y.var() or 1e-20
     around_trend = max((y - np.polynomial.Polynomial.fit(times, y, 2)(times)).var(), 1e-6 * total)
     terms = [
-        total * RBF(span, columns=0),
+        # The trend is held broad. Left free it chases the last few years, and extrapolates them.
+        10 * total * RBF(2 * span, columns=0, fixed="lengthscale"),
         around_trend / 4 * Matern(0.5, 5 * step, columns=0),
     ]
     for period, exact in seasons:
@@ -55,8 +56,7 @@ def search_design(inputs: NDArray, y: NDArray, rows: NDArray, dated: bool) -> GP
     model = fit_design(inputs[rows], y[rows], seasons)
     while len(seasons) < _MOST_SEASONS:
         names = np.array(term_names(len(seasons), inputs.shape[1] - 1))
-        # A trend left to itself may have swallowed a season, so the first search sees it too.
-        explained = names != "short term" if seasons else names == "covariates"
+        explained = names != "short term"
         rest = y - model.predict_terms(inputs)[:, explained].sum(1)
         candidate = next_period(times, rest, dated, periods_of(model.kernel_))
         if candidate is None:

@@ -34,7 +34,7 @@ def next_period(
     # since the likelihood has the last word.
     needed = np.log(len(times)) + 4 if known else 4
     standing = [
-        cycles[peak]
+        peak
         for peak in peaks
         if power[peak] > needed * _background(cycles, power, cycles[peak])
         and power[peak] > 1e-12 * len(values) * values.var()
@@ -42,9 +42,18 @@ def next_period(
     ]
     if not standing:
         return None
+    # Slow wandering has much power too, so a peak counts by how far it stands out as well.
+    top = max(
+        standing, key=lambda peak: power[peak] ** 2 / _background(cycles, power, cycles[peak])
+    )
     # A spiky season can put more power in an overtone than in its fundamental.
-    fundamentals = [c for c in standing for k in (2, 3, 4) if abs(k * c - standing[0]) < 0.15 * k]
-    found = min(fundamentals, default=standing[0])
+    fundamentals = [
+        cycles[peak]
+        for peak in standing
+        for k in (2, 3, 4)
+        if abs(k * cycles[peak] - cycles[top]) < 0.15 * k and power[peak] > power[top] / 3
+    ]
+    found = min(fundamentals, default=cycles[top])
     for period in CALENDAR.values() if dated else ():
         if abs(span / period - found) < 0.5 and period not in known:
             return Candidate(period, True)

@@ -82,7 +82,7 @@ def _usual_step(times: pd.DatetimeIndex) -> Any:
             return pd.offsets.MonthEnd(months)
         if times.day.nunique() == 1:
             return pd.DateOffset(months=months)
-    if days == 1 and len(times) > 10 and (times.dayofweek < 5).all():
+    if days == 1 and len(times) > 10 and (times.day_of_week < 5).all():
         return pd.offsets.BusinessDay()
     # Whole days keep the time on the clock when summer time begins or ends.
     return pd.DateOffset(days=int(days)) if days.is_integer() else step

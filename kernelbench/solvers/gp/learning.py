@@ -14,6 +14,8 @@ from torch import Tensor
 
 from kernelbench import progress
 from kernelbench.kernels.base import Kernel
+from kernelbench.kernels.rows import Rows, take_columns
+from kernelbench.kernels.stationary import Periodic
 from kernelbench.solvers.gp.observations import Observations
 from kernelbench.solvers.linalg import NotPositiveDefiniteError
 from kernelbench.solvers.threads import quiet_blas
@@ -23,7 +25,7 @@ _RANGE = 14.0
 #: The noise starts at, and stays above, these shares of the target's variance.
 _NOISE_START, _NOISE_FLOOR = 0.1, 1e-10
 #: A search ends when two iterations gain less log likelihood than this; a scout's, than that.
-_GAIN, _SCOUT_GAIN = 5e-3, 0.1
+_GAIN, _SCOUT_GAIN = 5e-3, 0.3
 #: Small tables often have several optima, and searches are cheap there. So lengthscales that came
 #: from the data are also tried at these factors, with the noise at those. If the first scout ends
 #: level with the main search, the second stays home.
@@ -82,6 +84,12 @@ class _Objective:
             self.lower = np.append(self.lower, math.log(_NOISE_FLOOR))
             self.upper = np.append(self.upper, _RANGE)
 
+        # A period that is off by one part in the number of cycles already misses the data, so it
+        # moves in steps that much smaller.
+        cycles = _cycles(self.kernel, likelihood.data.x)
+        counts = [cycles.get(id(raw), 1.0) for raw in self.raws for _ in range(raw.numel())]
+        self.step = 1 / np.array(counts + [1.0] * self.learns_noise)
+
     def mask(self, suffix: str) -> NDArray:
         return np.char.endswith(self.names, suffix)
 
@@ -108,6 +116,16 @@ class _Objective:
             for raw in self.raws
         ]
         return value, np.concatenate([*slopes, [noise_slope] if self.learns_noise else []])
+
+
+@torch.no_grad()
+def _cycles(kernel: Kernel, x: Rows) -> dict[int, float]:
+    """How many cycles the data span, by the identity of each period's parameter."""
+    x = take_columns(x, kernel.positions)
+    if isinstance(kernel, Periodic):
+        count = ((x[:].amax(0) - x[:].amin(0)) / kernel.period).max().item()
+        return {id(kernel.raw_period): max(1.0, 3 * count)}
+    return {key: count for part in kernel.parts for key, count in _cycles(part, x).items()}
 
 
 class _Summit(NamedTuple):
@@ -147,11 +165,12 @@ def learn(
                 objective.start + shift + math.log(noise_factor) * objective.mask("noise"),
                 _SCOUT_GAIN,
             )
-            if len(summits) == 2 and abs(summits[1].value - summits[0].value) < 0.5:
+            if abs(summits[-1].value - summits[0].value) < 0.5:
                 break
     climb(best().point if summits else objective.start)
     for _ in range(n_restarts):
-        climb(objective.start + random.normal(size=len(objective.start)) * ~objective.mask("rows"))
+        shaken = ~objective.mask("rows") & ~objective.mask("period")
+        climb(objective.start + random.uniform(-3, 3, len(shaken)) * shaken)
     outcome.noise = objective.assign(best().point)
     _report_bounds(objective, best())
     return outcome
@@ -165,8 +184,9 @@ def _climb(
     scale = 0.0
     levels: list[float] = []
 
-    def descent(point: NDArray) -> tuple[float, NDArray]:
+    def descent(steps: NDArray) -> tuple[float, NDArray]:
         nonlocal best, scale
+        point = steps * objective.step
         try:
             value, slope = objective(point)
         except NotPositiveDefiniteError:
@@ -178,6 +198,7 @@ def _climb(
                 raise ValueError("The likelihood or its gradient is not finite at the start")
             return 1.0, np.zeros_like(start)  # Worse than the start, so the line search retreats.
         values.append(value)
+        slope = slope * objective.step
         if value > best.value:
             best = _Summit(value, point.copy(), slope)
         progress.report(f"log likelihood {best.value:.2f} after {len(values)} evaluations")
@@ -196,10 +217,10 @@ def _climb(
     with quiet_blas:
         minimize(
             descent,
-            start,
+            start / objective.step,
             jac=True,
             method="L-BFGS-B",
-            bounds=np.column_stack([objective.lower, objective.upper]),
+            bounds=np.column_stack([objective.lower, objective.upper]) / objective.step[:, None],
             callback=stop_when_level,
             options={"maxiter": max_iter, "maxcor": 30, "maxls": 10, "ftol": 0, "gtol": 1e-9},
         )

@@ -241,9 +241,9 @@ class _Repaired(Basis):
         self.removed = vectors[:, negative]
         if negative.any():
             warnings.warn(
-                f"{kernel!r} is not positive semi-definite on these rows, so the nearest matrix "
-                f"that is was used: a change of {values[negative].norm() / values.norm():.2%} in "
-                f"Frobenius norm (lowest eigenvalue {values[0]:.3g}).",
+                f"{kernel!r} is not positive semi-definite on these rows, and was replaced by the "
+                f"nearest such matrix: a change of {values[negative].norm() / values.norm():.2%} "
+                f"in Frobenius norm (lowest eigenvalue {values[0]:.3g}).",
                 stacklevel=5,
             )
         factor = vectors.mul_(values.clamp_min(0).sqrt()).div_(self.root)

@@ -175,28 +175,41 @@ def _curvature(free: Gram, products: NDArray) -> NDArray:
 
 def _newton_step(point: Point, usable: NDArray, p: float, damping: float) -> tuple[NDArray, float]:
     """The weights that minimise J's quadratic model within the p-ball, and the fall it promises."""
-    start, unit = point.weights, point.weights @ point.gains or point.gains.max()
-    gains = point.gains / unit
-    hessian = point.hessian / unit + damping * np.eye(len(start)) / (start @ start)
+    unit = point.weights @ point.gains or point.gains.max()
+    # An unused kernel comes in only if it gains more than the sphere charges for it.
+    moving = usable & ((point.weights > 0) | (point.gains > unit * (p == 1)))
+    start, gains = point.weights[moving], point.gains[moving] / unit
+    hessian = point.hessian[np.ix_(moving, moving)] / unit
+    hessian += damping * np.eye(len(start)) / (start @ start)
+    # The step is measured in units of the remaining gap, so that the last ones are as accurate
+    # as the first.
+    size = float(np.clip((point.value - point.bound) / unit, 1e-9, 1))
 
-    def model(weights: NDArray) -> tuple[float, NDArray]:
-        bend = hessian @ (weights - start)
-        return (weights - start) @ (bend / 2 - gains), bend - gains
+    def moved(step: NDArray) -> NDArray:
+        return (start + size * step).clip(0)
 
-    inside = {
-        "type": "ineq",
-        "fun": lambda weights: (1 - np.sum(weights.clip(0) ** p)) / p,
-        "jac": lambda weights: -(weights.clip(0) ** (p - 1)),
-    }
-    weights = minimize(
-        model,
-        start,
+    def excess(step: NDArray) -> tuple[float, NDArray]:
+        """(‖d‖_p^p - 1) / p, which the sphere makes 0, and its slope."""
+        if p == 1:
+            return step.sum(), np.ones_like(step)
+        return (moved(step) ** p - start**p).sum() / p / size, moved(step) ** (p - 1)
+
+    def model(step: NDArray) -> tuple[float, NDArray]:
+        # Adding the constraint cancels the large part of the gradient that points off the sphere.
+        bend, (outward, normal) = hessian @ step, excess(step)
+        return step @ bend / 2 + (outward - gains @ step) / size, bend + (normal - gains) / size
+
+    steepness = max(np.abs(model(0 * start)[1]).max(), 1.0)
+    step = minimize(
+        lambda step: tuple(part / steepness for part in model(step)),
+        np.zeros_like(start),
         jac=True,
         method="SLSQP",
-        bounds=[(0, float(allowed)) for allowed in usable],
-        constraints=inside,
-        options={"ftol": 1e-15, "maxiter": 300},
-    ).x.clip(0)
-    weights[weights < 1e-10 * weights.max()] = 0
-    weights = _on_sphere(weights if weights.any() else start, p)
-    return weights, -model(weights)[0] * unit
+        bounds=np.column_stack([-start, 1 - start]) / size,
+        constraints={"type": "eq", "fun": lambda s: excess(s)[0], "jac": lambda s: excess(s)[1]},
+        options={"ftol": 1e-10 / steepness, "maxiter": 300},
+    ).x
+    kept = moved(step) * (moved(step) >= 1e-10 * moved(step).max())
+    weights = np.zeros_like(point.weights)
+    weights[moving] = _on_sphere(kept if kept.any() else start, p)
+    return weights, -model((weights[moving] - start) / size)[0] * size**2 * unit

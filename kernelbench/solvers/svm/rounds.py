@@ -18,6 +18,7 @@ TARGET_GAP = 1e-9
 WORST_GAP = 1e-6
 #: Asked of cvxopt in successive rounds. The first is nearly always enough for polishing to finish.
 _ACCURACIES = (3e-8, 1e-10, 1e-12, 1e-14)
+#: Rounds without progress; ten times as many when each can hold only some of the undecided rows.
 _PATIENCE = 3
 _MOST_ROUNDS = 1000
 #: A small reduced problem is nearly all Python. Two threads in it would only trade the
@@ -86,7 +87,7 @@ def _rounds(problem: Problem, gram: Gram, memory: float, start: NDArray | None) 
         idle = 0 if best is None or rising or latest.gap < best.gap / 2 else idle + 1
         setbacks += idle > 0 or not polished
         best = latest if best is None or latest.gap < best.gap else best
-        if idle > _PATIENCE:
+        if idle > (_PATIENCE if len(rows) < capacity / 2 else 10 * _PATIENCE):
             break
         # After a setback the problem is ill-conditioned: a small violation can hide a long way to go.
         reach = max(slopes.violation, 100 * rounding, 1e-3 * scale if setbacks else 0.0)
