@@ -27,7 +27,7 @@ _HOMES = {
     "compare": "study.compare",
     "read_table": "data.tables",
 }
-__all__ = [*_MODULES, *_HOMES]  # noqa: PLE0604
+__all__ = [*_MODULES, *_HOMES]
 
 if TYPE_CHECKING:
     from kernelbench import datasets as datasets

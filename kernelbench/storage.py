@@ -188,7 +188,7 @@ class _Writer:
             case pd.Index():
                 return "index", {"values": value.to_numpy(), "name": value.name}
             case Stock():
-                learned = {key: tensor for key, tensor in value.module.named_parameters()}
+                learned = dict(value.module.named_parameters())
                 limits = value.module.named_parameters_and_constraints()
                 learned |= {key: limit.transform(raw) for key, raw, limit in limits if limit}
                 return "stock", {"name": _code_name(value.module), "values": learned}

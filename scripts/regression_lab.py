@@ -1,6 +1,7 @@
 """Lab B: kernel regression and Gaussian processes.
 
-Except in B1 and B6 the data are standardised, as kernlab does, so γ, C, ε and β refer to that scale.
+Except in B1 and B6 the data are standardised, as kernlab does.
+So γ, C, ε and β refer to that scale.
 """
 
 from functools import cache, reduce
@@ -42,18 +43,23 @@ def overfitting(out: Output, degree: int = 5) -> None:
     def errors(model: kb.PolynomialRidge, rows: Any = draws[:1]) -> dict[str, float]:
         """Over the first draw of the noise, or over many."""
         misses = np.array([model.fit(x[:-1], row[:-1]).predict(x) - row for row in rows])
-        return {"train": np.sqrt(np.mean(misses[:, :-1] ** 2)), "test": np.sqrt(np.mean(misses[:, -1] ** 2))}
+        return {
+            "train": np.sqrt(np.mean(misses[:, :-1] ** 2)),
+            "test": np.sqrt(np.mean(misses[:, -1] ** 2)),
+        }
 
     models = {"interpolating": (degree, 0.0), "penalised": (degree, 10.0), "line": (1, 0.0)}
     for name, (order, penalty) in models.items():
         model = kb.PolynomialRidge(order, penalty)
         out.table(f"Degree {order}, λ = {penalty:g}: RMSE", [errors(model)])
         with out.figure(f"B1_{name}") as ax:
-            ax.plot(x[-1:], z[-1:], "rX", label="held out")
+            ax.plot(x[-1:], z[-1:], "X", color="#D55E00", label="held out")
             plotting.fit(model, x[:-1], z[:-1], ax, limits=(0.8, x.max() + 0.1))
             ax.set_title(f"degree {order}, λ = {penalty:g}")
     penalties = pd.Series(np.logspace(-6, 6, 13), name="λ")
-    table = pd.DataFrame([errors(kb.PolynomialRidge(degree, penalty), draws) for penalty in penalties])
+    table = pd.DataFrame(
+        [errors(kb.PolynomialRidge(degree, penalty), draws) for penalty in penalties]
+    )
     out.table("RMSE against λ, over 100 draws of the noise", pd.concat([penalties, table], axis=1))
     with out.figure("B1_penalty") as ax:
         plotting.curves(penalties, table, ax, ylabel="RMSE", log="xy")

@@ -111,7 +111,8 @@ def test_errors_are_one_line(arguments, cause, capsys):
 
 
 def test_import_and_help_load_nothing_heavy():
-    code = "import sys, kernelbench.cli as c; c.main(['--help']); print({'numpy', 'torch'} & set(sys.modules))"
+    code = "import sys; from kernelbench.cli import main; main(['--help']); "
+    code += "print({'numpy', 'torch'} & set(sys.modules))"
     printed = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )

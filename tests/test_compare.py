@@ -1,5 +1,6 @@
 import json
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import ClassVar
 
@@ -222,13 +223,12 @@ def test_the_same_numbers_at_any_n_jobs_and_on_a_cluster_that_loses_a_worker(wav
     with cluster, Client(cluster) as client, ThreadPoolExecutor(1) as pool:
 
         def kill_a_busy_worker():
-            import time
-
             for _ in range(6000):
                 if busy := [address for address, tasks in client.processing().items() if tasks]:
                     os.kill(client.run(os.getpid, workers=busy[:1])[busy[0]], 9)
                     return True
                 time.sleep(0.01)
+            return False
 
         killed = pool.submit(kill_a_busy_worker)
         with joblib.parallel_config("dask"):

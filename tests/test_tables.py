@@ -29,6 +29,8 @@ SAME = {
     "clean": CLEAN,
     "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "utf-16": CLEAN.encode("utf-16"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "dashes": CLEAN.replace("y\n", "y\n,-,-\n"),
     "tabs": CLEAN.replace(",", "\t"),
     "decimal commas": "größe;kind;y\n1.234,5;a b;-2\n0,25;c;NA\n3;c;1000\n",
     "thousands": 'größe,kind,y\n"1,234.5",a b,(2)\n0.25,c,#N/A\n3,c,"1,000"\n',

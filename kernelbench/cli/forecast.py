@@ -83,7 +83,7 @@ def forecast(
         study.save(folder.path)
 
     found = [
-        f"{p.total_seconds() / 86400:.5g} days" if hasattr(p, "days") else f"{p:.5g}"
+        f"{p:.5g}" if isinstance(p, float) else f"{p.total_seconds() / 86400:.5g} days"
         for p in model.periods_
     ]
     notes = [f"Periods: {', '.join(found) or 'none'}.", *table.attrs["warnings"]]
@@ -114,7 +114,7 @@ def _future_rows(
     rows = table[table[clock] > last].sort_values(clock).head(horizon)
     if len(rows) < horizon:
         raise ValueError(
-            f"A conditional forecast needs the covariates' future values: {horizon} rows at the end "
+            f"A conditional forecast needs the covariates' future values: {horizon} last rows "
             f"with {target!r} left empty, but there are {len(rows)}"
         )
     return rows[clock], rows[inputs]

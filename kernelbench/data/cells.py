@@ -39,7 +39,8 @@ _YEAR_LAST = re.compile(
 )
 _COMPACT_DATE = re.compile(r"[12]\d{3}[01]\d[0-3]\d")
 _MONTH_NAME = re.compile(
-    rf"(\d\d?[-. ]+{_MONTH}[-, ]+(\d\d){{1,2}}|{_MONTH} \d\d?,? \d{{4}}|{_MONTH}[- ]\d{{4}}){_TIME}",
+    rf"(\d\d?[-. ]+{_MONTH}[-, ]+(\d\d){{1,2}}|{_MONTH} \d\d?,? \d{{4}}|{_MONTH}[- ]\d{{4}})"
+    + _TIME,
     re.IGNORECASE,
 )
 

@@ -18,6 +18,8 @@ from python_calamine import CalamineError
 #: The largest table that is read, measured after decompression.
 SIZE_LIMIT = 200 * 2**20
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+#: Among all encodings, the few letters in a table of numbers are too little to go on.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 #: Two numbers with spaces between them, where the second is not a group of thousands.
 _ALIGNED = re.compile(r"\s*[-+\d.eE]+( {2,}| (?!\d{3}\b))[-+\d.?N][^,;|]*$")
@@ -57,10 +59,10 @@ def read_text(path: Path) -> str:
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise TableError(f"it is not a whole gzip file ({error})") from None
     refuse_if_large(len(content))
-    decoded = charset_normalizer.from_bytes(content).best()
-    if decoded is None:
-        raise TableError(f"it is neither text nor a workbook named {', '.join(WORKBOOKS)}")
-    return str(decoded)
+    decoded = charset_normalizer.from_bytes(content, threshold=1, cp_isolation=_ENCODINGS).best()
+    if decoded is None or "\0" in (text := str(decoded))[:100]:
+        raise TableError(f"it is neither UTF-8 text nor a workbook named {', '.join(WORKBOOKS)}")
+    return text
 
 
 def text_grid(text: str) -> Grid:

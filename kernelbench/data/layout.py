@@ -60,6 +60,9 @@ def find_layout(grid: Grid, header: bool | None) -> Layout:
     used = [c for c in range(width) if not all(_is_filler(row.cells[c]) for row in body)]
     used = sorted({*used, *(c for c in range(width) if titles and not _is_filler(titles[0][c]))})
     if len(used) < width:
+        notes.append(
+            f"Left out {width - len(used)} of {width} columns, with no name and no values."
+        )
         body = [Row(row.line, [row.cells[c] for c in used]) for row in body]
         body = [row for row in body if any(row.cells)]
     notes.append(f"Names are from line {main.line}." if main else "There is no header.")
@@ -67,11 +70,13 @@ def find_layout(grid: Grid, header: bool | None) -> Layout:
 
 
 def _is_rule(row: Row) -> bool:
-    """A line of dashes under a header, or Excel's "sep=" line."""
+    """A line of dashes, as under a header, or Excel's "sep=" line."""
     first = row.cells[0]
     if first.lower().startswith("sep=") and row.line == 1:
         return True
-    return len(first) > 1 and all(_RULE.fullmatch(cell) for cell in row.cells)
+    return (len(first) > 1 or len(row.cells) > 1) and all(
+        _RULE.fullmatch(cell) for cell in row.cells
+    )
 
 
 def _is_filler(cell: str) -> bool:
@@ -122,7 +127,9 @@ def _is_header(row: Row, valued: list[int], header: bool | None) -> bool:
 def _refuse_skipped_data(skipped: list[Row], width: int) -> None:
     for row in skipped:
         filled = [cell for cell in row.cells if cell]
-        if len(filled) > 1 and sum(map(is_value, filled)) > len(filled) / 2 or len(filled) > width:
+        if (len(filled) > 1 and sum(map(is_value, filled)) > len(filled) / 2) or len(
+            filled
+        ) > width:
             _fitted(row, width)
 
 
@@ -132,8 +139,8 @@ def _fitted(row: Row, width: int, padded: bool = False) -> Row:
     if not any(row.cells[width:]) and (padded or len(row.cells) > width):
         return Row(row.line, (row.cells + [""] * width)[:width])
     raise TableError(
-        f"line {row.line} does not fit: it has {len(row.cells)} "
-        f"field{'s' * (len(row.cells) > 1)} where the table has {width} ({row.cells[0][:40]!r}…)"
+        f"line {row.line} does not fit: the table has {width} fields, but it has {len(row.cells)} "
+        f"({row.cells[0][:40]!r}…)"
     )
 
 

@@ -130,6 +130,7 @@ def lower_tiles(n: int) -> Iterator[tuple[slice, slice]]:
     """Tall tiles that cover the lower triangle, and the whole of each block on the diagonal."""
     for columns in spans(n, 256 if n > 400 else n):
         for rows in spans(n - columns.start, TILE_ENTRIES // 256):
+            progress.checkpoint()
             yield slice(columns.start + rows.start, columns.start + rows.stop), columns
 
 
@@ -138,6 +139,15 @@ def fill(out: Tensor, block: Block) -> Tensor:
     """Write the whole matrix behind ``block`` into ``out``."""
     for rows, columns in tiles(*out.shape):
         out[rows, columns] = block(rows, columns)
+    return out
+
+
+@torch.no_grad()
+def fill_symmetric(out: Tensor, block: Block) -> Tensor:
+    """As ``fill``, computing only half. That pays when an entry costs more than a transposition."""
+    for rows, columns in lower_tiles(len(out)):
+        out[rows, columns] = values = block(rows, columns)
+        out[columns, rows] = values.T
     return out
 
 

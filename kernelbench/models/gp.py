@@ -118,7 +118,7 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         noise_variance : array-like of shape (n_rows,), optional
             Each row's known noise variance, in place of the learned one.
         """
-        vars(self).pop("processes_", None)
+        self.__dict__.pop("processes_", None)
         plan, device = self._plan(), self._device()
         X, y = validation.training_data(self, X, y, multi_output=True, copy=True)
         x = as_rows(X)
@@ -149,7 +149,8 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         self.processes_ = [
             p.appended(data) for p, data in zip(self.processes_, targets, strict=True)
         ]
-        self.per_row_noise_ |= not learned and bool(self.processes_[0].data.noise.diff().any())
+        noise = self.processes_[0].data.noise
+        self.per_row_noise_ |= noise is not None and bool(noise.diff().any())
         return self
 
     def predict(

@@ -128,7 +128,7 @@ class SupportVectorMachine(validation.KernelEstimator):
 
     def _validated(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, NDArray, NDArray]:
         # A fit that fails must not leave the last model behind the new column names.
-        vars(self).pop("function_", None)
+        self.__dict__.pop("function_", None)
         X, y = validation.training_data(self, X, y)
         return X, y, validation.sample_weights(sample_weight, len(y))
 

@@ -42,7 +42,7 @@ class _Search(BaseEstimator):
 
         ``sample_weight`` weights both the fits and the scores. ``groups`` goes to the splitter.
         """
-        vars(self).pop("best_estimator_", None)
+        self.__dict__.pop("best_estimator_", None)
         original = X
         X, y = validation.training_data(self, X, y)
         weights = validation.sample_weights(sample_weight, len(y))
@@ -101,11 +101,12 @@ class _Search(BaseEstimator):
         basis = model._basis(replace(training, names=validation.column_names(self)), reused=True)
         scorer = None if self.scoring is None else check_scoring(model, self.scoring)
         weighted = {} if (weights == 1).all() else {"sample_weight": weights[test]}
-        scores, predictions = np.full(len(path), np.nan), [None] * len(path)
+        scores = np.full(len(path), np.nan)
+        predictions: list[Any] = [None] * len(path)
         solved: dict[tuple[float, float], list[NDArray]] = {}
         # Small C and wide tubes are the easy end, and each solution starts the next.
         for index in sorted(range(len(path)), key=lambda i: _position(path[i])):
-            vars(model).update(path[index])
+            model.set_params(**path[index])
             machines = model._machines(training)
             try:
                 starts = _warm_starts(solved, _position(path[index]), machines)

@@ -56,27 +56,24 @@ def decision_regions(
     )
     size = 30 if len(points) < 300 else 8
     for number, label in enumerate(classes):
-        ax.scatter(
-            *points[labels == label].T,
-            size,
-            label=style.text(label, 24),
-            zorder=3,
-            **style.marks(number),
-        )
+        own, look = points[labels == label], style.marks(number)
+        ax.scatter(own[:, 0], own[:, 1], size, label=style.text(label, 24), zorder=3, **look)
     _ring_support(ax, model, points, 4 * size)
     if numbered:
         _number_points(ax, points, spans)
-    return style.finish(ax, *style.column_names(X, 2))
+    xlabel, ylabel = style.column_names(X, 2)
+    return style.finish(ax, xlabel, ylabel)
 
 
 def fit(model: Any, X: Any, y: Any, ax: Axes | None = None, *, limits: Any = None) -> Axes:
     """A regressor on one input: an SVR with its ε-tube and support vectors, a GP with ±2σ."""
     x, observed, ax = _columns(X, 1)[:, 0], np.ravel(y), style.axes(ax)
-    grid = np.linspace(*(limits or (x.min(), x.max())), 600)
+    low, high = limits or (x.min(), x.max())
+    grid = np.linspace(low, high, 600)
     rows = style.like(X, grid[:, None])
     ax.scatter(x, observed, 12, style.INK, label="data", zorder=3)
     if hasattr(model, "log_marginal_likelihood_value_"):
-        noisy = np.ndim(getattr(model, "noise_variance_", None)) == 0
+        noisy = np.ndim(getattr(model, "noise_variance_", 0)) == 0
         mean, std = model.predict(rows, True, **({} if noisy else {"include_noise": False}))
         style.band(ax, grid, mean - 2 * std, mean + 2 * std, "±2σ")
     else:
@@ -89,7 +86,7 @@ def fit(model: Any, X: Any, y: Any, ax: Axes | None = None, *, limits: Any = Non
 
 
 def samples(x: Any, draws: Any, ax: Axes | None = None) -> Axes:
-    """Functions drawn by ``sample_y``, one for each column of ``draws``, over one input or times."""
+    """Draws from ``sample_y``, one for each column of ``draws``, over one input or times."""
     ax = style.axes(ax)
     where = style.time_axis(ax, np.ravel(x) if np.ndim(x) == 2 else x)
     order = where.argsort()
@@ -126,7 +123,7 @@ def _ring_support(ax: Axes, model: Any, points: NDArray, size: float) -> None:
     own = model.support_[model.support_ < len(points)]
     ringed = own if len(own) == len(model.support_) and matches[own].all() else matches
     look: dict[str, Any] = {"facecolors": "none", "edgecolors": style.INK, "linewidths": 0.7}
-    ax.scatter(*points[ringed].T, size, label="support vector", zorder=4, **look)
+    ax.scatter(points[ringed, 0], points[ringed, 1], size, label="support vector", zorder=4, **look)
 
 
 def _number_points(ax: Axes, points: NDArray, spans: NDArray) -> None:

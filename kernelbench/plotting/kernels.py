@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator
 
 from kernelbench.kernels import Scaled, as_kernel
 from kernelbench.kernels.sample import IGNORED_COLUMN
@@ -34,7 +35,7 @@ def profile(
 
 
 def weights(model: Any, ax: Axes | None = None, *, labels: Sequence[str] | None = None) -> Axes:
-    """The weights of a fitted MKL model, a GP on a ``WeightedSum``, or a ``WeightedSum``, as bars."""
+    """As bars, the weights of a ``WeightedSum``, or of a model fitted with one, such as MKL."""
     values, names = _weights(model, labels)
     return _bars(style.axes(ax), names, values, "weight")
 
@@ -71,6 +72,10 @@ def lengthscales(model: Any, X: Any, ax: Axes | None = None) -> Axes:
     ax = style.axes(ax)
     ax.scatter(scales[used] / spreads[used], range(used.sum()), zorder=3, **style.marks(0))
     ax.set_xscale("log")
+    few_decades = np.ptp(np.log10(ax.get_xlim())) < 2.5
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if few_decades else (1,)))
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_formatter("")
     ax.grid(axis="y", color="#dddddd")
     return _label_rows(ax, names[chosen][used].tolist(), "lengthscale / standard deviation")
 

@@ -127,5 +127,5 @@ def _each(result: Any, models: Any) -> Iterator[tuple[int, str, pd.DataFrame]]:
 
 def _cloud(ax: Axes, x: Any, y: Any, number: int, label: str) -> None:
     many = len(x) > 2000
-    look = style.marks(number) | {"alpha": 0.3 if many else 0.6, "linewidths": 0}
+    look: dict[str, Any] = style.marks(number) | {"alpha": 0.3 if many else 0.6, "linewidths": 0}
     ax.scatter(x, y, 5 if many else 11, label=label, rasterized=many, **look)

@@ -4,7 +4,6 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib import dates
 from matplotlib.axes import Axes
@@ -53,7 +52,8 @@ def finish(ax: Axes, xlabel: Any, ylabel: Any, legend: bool = True) -> Axes:
     ax.set(xlabel=text(xlabel), ylabel=text(ylabel, 44))
     labels = ax.get_legend_handles_labels()[1]
     if legend and labels:
-        per_row = int(np.clip(56 // (max(map(len, labels)) + 6), 1, 6))
+        widths = [len(label) + 6 for label in labels]
+        per_row = len(labels) if sum(widths) <= 62 else max(62 // max(widths), 1)
         below = ax.transAxes + ScaledTranslation(0, -0.5, ax.figure.dpi_scale_trans)
         ax.legend(
             loc="upper center",

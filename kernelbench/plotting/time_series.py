@@ -54,13 +54,8 @@ def forecast(
         future, [(1 + side * p) / 2 for p in _FAN for side in (-1, 1)], X
     )
     for number, level in enumerate(_FAN):
-        style.band(
-            ax,
-            times,
-            *tails[:, 2 * number : 2 * number + 2].T,
-            label=f"{level:.0%}",
-            alpha=0.14 + 0.12 * number,
-        )
+        lower, upper = tails[:, 2 * number : 2 * number + 2].T
+        style.band(ax, times, lower, upper, f"{level:.0%}", alpha=0.14 + 0.12 * number)
     name = "conditional forecast" if forecaster.conditional_ else "forecast"
     ax.plot(
         times, table["mean"], marker="o" if len(times) == 1 else "", label=name, **style.line(0)

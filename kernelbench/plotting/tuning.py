@@ -42,7 +42,7 @@ def validation_curve(search: Any, ax: Axes | None = None) -> Axes:
 
 
 def search_map(search: Any, ax: Axes | None = None) -> Axes:
-    """The same errors as a map of C by kernel (by γ, for RBF kernels given so), the best starred."""
+    """The same errors as a map of C by kernel, or by γ if given so; the best is starred."""
     (table, label), ax = _errors(search), style.axes(ax)
     image = ax.imshow(table, "cividis_r", aspect="auto", origin="lower")
     ax.figure.colorbar(image, ax=ax, label=label)

@@ -60,8 +60,8 @@ def backtest(
     distinct, rank = np.unique(when, return_inverse=True)
     if len(distinct) < horizon * n_splits + 8:
         raise ValueError(
-            f"{n_splits} origins with a horizon of {horizon} need {horizon * n_splits + 8} observed "
-            f"times, but the series has {len(distinct)}"
+            f"{n_splits} origins with a horizon of {horizon} need {horizon * n_splits + 8} "
+            f"observed times, but the series has {len(distinct)}"
         )
     folds, predictions = [], []
     with progress.task("Backtesting", n_splits) as bar:
@@ -69,7 +69,8 @@ def backtest(
             step = rank - (len(distinct) - (n_splits - fold) * horizon) + 1
             train, test = step < 1, (step >= 1) & (step <= horizon)
             known = [None if X is None else covariates[part] for part in (train, test)]
-            outcomes, periods = {}, [] if season is None else [season]
+            outcomes: dict[str, tuple[dict[str, NDArray], float, dict[str, Any]]] = {}
+            periods = [] if season is None else [season]
             for name, model in models.items():
                 started = time.perf_counter()
                 fitted = clone(model).fit(index[train], values[train], known[0])
@@ -95,9 +96,7 @@ def backtest(
                 folds.append(label | sizes | scores | {"hyperparameters": chosen})
             bar.advance()
 
-    notes = [
-        f"{len(rows):,} observations; {n_splits} origins, each forecasting {horizon} steps from its past."
-    ]
+    notes = [f"{len(rows):,} observations; {n_splits} origins, with a horizon of {horizon}."]
     if X is not None:
         notes.append(
             "The forecasts are conditional: they use the covariates' values at the times forecast."

@@ -114,7 +114,7 @@ class Comparison:
         return f"These data cannot tell {better} from {worse}: {better}'s {evidence}{aside}."
 
     def plot(self, ax: Any = None) -> Any:
-        """Predicted against observed; for classes the error by fold; for a backtest the forecasts."""
+        """Predicted against observed; for classes, error by fold; for a backtest, forecasts."""
         from kernelbench import plotting
 
         if self.is_backtest:

@@ -313,7 +313,7 @@ def _on_kernel(name: str, model: Any, known: dict[str, Contestant]) -> dict[str,
 
 def batches(contestants: dict[str, Contestant]) -> list[dict[str, Contestant]]:
     """Models that share a fitted GP run together, and first, as they take longest."""
-    sharing = {
+    sharing: dict[str, Contestant] = {
         n: c for f in (_default_gp, _svr_gp_kernel) for n, c in contestants.items() if c is f
     }
     alone = [{name: c} for name, c in reversed(contestants.items()) if name not in sharing]

@@ -36,7 +36,7 @@ class Encoder:
         return self._numbers(table).fillna(self._medians)
 
     def _numbers(self, table: pd.DataFrame) -> pd.DataFrame:
-        columns = {}
+        columns: dict[str, NDArray] = {}
         for name, column in table.items():
             if name in self._categories:
                 text = column.astype(str)

@@ -10,6 +10,8 @@ import scipy.sparse
 from numpy.typing import NDArray
 from pandas.api.types import is_bool_dtype, is_datetime64_any_dtype, is_numeric_dtype
 
+_CLOCK_NAMES = ("date", "datetime", "timestamp")
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -65,7 +67,7 @@ def prepare(X: Any, y: Any, groups: Any, time: Any, task: str) -> Dataset:
         notes.append(f"{gaps:,} missing inputs are filled in from each training fold.")
     if not classification:
         target = target.astype(float)
-    notes += _near_copies(table, target, classification)
+    notes += _near_copies(table, target, classification) + _near_spellings(table, target)
     return Dataset(
         table,
         target.astype(str).to_numpy(str)
@@ -122,6 +124,8 @@ def _clock(table: pd.DataFrame, time: Any, grouped: bool, notes: list[str]) -> s
             raise ValueError("Give groups or time, not both")
         return _existing(table, time)
     dates = [n for n, c in table.items() if is_datetime64_any_dtype(c) and c.nunique() > 1]
+    # Spreadsheets' day numbers and seconds since 1970 put rows in the same order as dates.
+    dates += [n for n, c in table.items() if n.lower() in _CLOCK_NAMES and is_numeric_dtype(c)]
     if dates and grouped:
         notes.append(f"Folds follow the groups, not the order of {dates[0]!r}.")
     return dates[0] if dates and not grouped else None
@@ -211,4 +215,16 @@ def _near_copies(table: pd.DataFrame, target: pd.Series, classification: bool) -
                     f"{name!r} nearly equals the target (correlation {correlation:.3f}); "
                     "drop it if it would not be known."
                 )
+    return notes
+
+
+def _near_spellings(table: pd.DataFrame, target: pd.Series) -> list[str]:
+    """Case can matter, as in genotypes, so such values are pointed out and not merged."""
+    notes = []
+    for name, column in [*table.items(), (target.name or "y", target)]:
+        if column.dtype.kind in "OUT":
+            values = pd.Series(column.dropna().astype(str).unique())
+            plain = values.str.normalize("NFKC").str.casefold().str.strip(" .")
+            if len(alike := values[plain.isin(plain[plain.duplicated()][:1])]):
+                notes.append(f"In {name!r}, {' and '.join(map(repr, alike))} count as different.")
     return notes

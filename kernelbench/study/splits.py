@@ -1,7 +1,7 @@
 """How rows are divided into folds. Inner folds follow the same rules as outer ones."""
 
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -81,7 +81,7 @@ def plan_splits(data: Dataset, cv: Any, repeats: int, seed: int) -> Protocol:
     if ordered:
         units = np.arange(len(copies)) if data.times is None else data.times
     rules = Rules(units, ordered, strata)
-    if not isinstance(cv, Real):
+    if not isinstance(cv, int | float | np.number):
         if repeats != 1:
             raise ValueError("repeats applies only when cv is a number")
         splitter = check_cv(cv, data.y, classifier=data.classification)
@@ -104,7 +104,8 @@ def plan_splits(data: Dataset, cv: Any, repeats: int, seed: int) -> Protocol:
     if n_units < needed or len(units) < 10:
         kind = "times" if ordered else "distinct rows" if data.groups is None else "groups"
         raise ValueError(
-            f"This study needs at least 10 rows and {needed} {kind}; there are {len(units)} and {n_units}"
+            f"This study needs at least 10 rows and {needed} {kind}; "
+            f"there are {len(units)} and {n_units}"
         )
     seeds = range(seed, seed + repeats)
     if isinstance(cv, Integral):

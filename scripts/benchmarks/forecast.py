@@ -52,6 +52,7 @@ if __name__ == "__main__":
         "GP fit, s",
     )
     results = []
+    kb.Forecaster().fit(np.arange(50), np.sin(np.arange(50)))  # Imports are not part of the race.
     for name, horizon, origins in SERIES:
         table = kb.read_table(DATA / name)
         X = table.iloc[:, 3:] if table.shape[1] > 2 else None
@@ -75,6 +76,4 @@ if __name__ == "__main__":
     print(f"\nPooled coverage {rows['observed'].between(rows['lower'], rows['upper']).mean():.1%}")
     error, seconds = hand_built()
     ratio = seconds / results[0].summary.loc["gp", "fit_seconds"]
-    print(
-        f"scikit-learn on Mauna Loa: RMSE {error:.3f}, {seconds:.1f} s a fit; ours is {ratio:.1f}x as fast"
-    )
+    print(f"Hand-built in scikit-learn: RMSE {error:.3f}, {seconds:.1f} s a fit, {ratio:.1f}x ours")

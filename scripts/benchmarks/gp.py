@@ -38,8 +38,9 @@ PEERS = {
     "GPy": gp_peers.fit_gpy,
     "scikit-learn": gp_peers.fit_sklearn,
 }
-#: A peer is stopped once it has taken this long and another peer has been faster.
-PATIENCE_SECONDS = 60
+#: Once one peer has finished, the others are stopped after this many seconds or this many times
+#: ours, whichever is longer. The ratio is then a lower bound, unless a finished peer was faster.
+PATIENCE_SECONDS, PATIENCE_RATIO = 45, 3.5
 
 
 def within(seconds: float, fit: Callable[..., float], *arguments: Any) -> tuple[float, float, str]:
@@ -52,8 +53,10 @@ def within(seconds: float, fit: Callable[..., float], *arguments: Any) -> tuple[
     signal.alarm(0 if math.isinf(seconds) else math.ceil(seconds))
     try:
         taken, likelihood = timed(fit, *arguments)
-    except (TimeoutError, NotPSDError) as error:
-        return math.inf, -math.inf, "stopped" if isinstance(error, TimeoutError) else "failed"
+    except TimeoutError:
+        return seconds, -math.inf, f"stopped at {seconds:.0f}"
+    except NotPSDError:
+        return math.inf, -math.inf, "failed"
     finally:
         signal.alarm(0)
     return taken, likelihood, f"{taken:.1f} ({likelihood:.1f})"
@@ -66,19 +69,18 @@ def fits(*names: str) -> None:
         X, _, y, _ = standardised_split(name, 4000 if name == "kin8nm" else 0.8)
         for label, kernel in KERNELS.items():
             seconds, model = timed(kb.GPRegressor(kernel, mean="zero").fit, X, y)
-            ours, fastest, best, cells = (
-                model.log_marginal_likelihood_value_,
-                math.inf,
-                -math.inf,
-                [],
-            )
+            ours, patience = model.log_marginal_likelihood_value_, math.inf
+            results = []
             for fit in PEERS.values():
-                taken, likelihood, text = within(max(fastest, PATIENCE_SECONDS), fit, label, X, y)
-                fastest, best = min(fastest, taken), max(best, likelihood)
-                cells.append(text)
+                results.append(within(patience, fit, label, X, y))
+                if math.isfinite(results[-1][1]):
+                    patience = max(PATIENCE_SECONDS, PATIENCE_RATIO * seconds)
+            fastest, likelihood, _ = min(results)
             ratios.append(fastest / seconds)
-            outcome = f"{ratios[-1]:.1f}x", f"{ours - best:+.1f}"
-            print_row(name, len(X), label, f"{seconds:.2f} ({ours:.1f})", *cells, *outcome)
+            ratio = f"{'>' * math.isinf(likelihood)}{ratios[-1]:.1f}x"
+            lead = f"{ours - max(result[1] for result in results):+.1f}"
+            cells = (result[2] for result in results)
+            print_row(name, len(X), label, f"{seconds:.2f} ({ours:.1f})", *cells, ratio, lead)
     print_ratios("\nfit vs the fastest peer", ratios)
 
 

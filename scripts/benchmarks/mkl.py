@@ -17,7 +17,7 @@ from kernelbench.kernels import RBF
 
 C, EPSILON, GAP = 1.0, 0.1, 1e-4
 #: The alternation is stopped at this many times our time, and then counted as that.
-PATIENCE = 15
+PATIENCE = 12
 
 
 def bank(width: int, count: int) -> list[tuple[float, list[int]]]:
@@ -61,7 +61,8 @@ def alternate(
     while True:
         combined = np.tensordot(weights, grams, 1)
         beta = np.zeros(len(y))
-        beta[svm.fit(combined, y).support_] = svm.dual_coef_[0]
+        svm.fit(combined, y)
+        beta[svm.support_] = svm.dual_coef_[0]
         gains = (grams.reshape(-1, len(y)) @ beta).reshape(len(kernels), -1) @ beta / 2
         f = combined @ beta + svm.intercept_[0]
         if name == "spambase":

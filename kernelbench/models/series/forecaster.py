@@ -64,8 +64,8 @@ class Forecaster(validation.KernelEstimator):
         self.tune_rows = tune_rows
 
     def fit(self, t: Any, y: Any, X: Any = None) -> Self:
-        """Fit to values ``y`` at times ``t``, with optional covariates. Rows with NaN are skipped."""
-        vars(self).pop("gp_", None)
+        """Fit ``y`` at times ``t``, with optional covariates. Rows with NaN are skipped."""
+        self.__dict__.pop("gp_", None)
         series = Series.of(t, y, X)
         rows = series.observed()
         when, values = series.times[rows], series.values[rows]

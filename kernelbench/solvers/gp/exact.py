@@ -124,7 +124,7 @@ def extended(posterior: Posterior, data: Observations, noise: float) -> Posterio
 
 @torch.no_grad()
 def leave_one_out(posterior: Posterior, data: Observations) -> tuple[Tensor, Tensor]:
-    """Each observation's mean and variance given the others, with the constant mean re-estimated."""
+    """Each observation's mean and variance given the others; a constant mean is refitted."""
     precision = linalg.inverse_diagonal(posterior.factor)
     leverage = precision
     if data.constant_mean:

@@ -13,7 +13,16 @@ from numpy.typing import NDArray
 from kernelbench import memory, progress
 from kernelbench.kernels.base import Kernel, Pairs
 from kernelbench.kernels.dot_product import Linear
-from kernelbench.kernels.rows import Rows, SparseRows, as_rows, as_tensor, multiply, take_rows
+from kernelbench.kernels.rows import (
+    Rows,
+    SparseRows,
+    as_rows,
+    as_tensor,
+    fill_symmetric,
+    multiply,
+    take_rows,
+    zeros,
+)
 from kernelbench.solvers.svm.gram import FeatureGram, Gram, KernelGram, PairGram, StoredGram
 from kernelbench.solvers.svm.problem import Problem, Solution
 from kernelbench.solvers.svm.rounds import solve
@@ -166,10 +175,12 @@ class Basis:
 
 
 def _gram(kernel: Kernel, x: Rows, budget: float, reused: bool) -> tuple[Gram, float]:
-    gram, size = KernelGram(kernel, x), 8 * len(x) ** 2
+    size = 8 * len(x) ** 2
     if (reused or x.shape[1] >= _WIDE) and size <= budget / 2:
-        return StoredGram(gram.matrix()), budget - size
-    return gram, budget
+        with torch.no_grad():
+            matrix = fill_symmetric(zeros(len(x), len(x)), kernel.bind(Pairs(x, x)))
+        return StoredGram(matrix.numpy()), budget - size
+    return KernelGram(kernel, x), budget
 
 
 class Precomputed(Basis):

@@ -19,7 +19,7 @@ from scipy.optimize import minimize
 from kernelbench import progress
 from kernelbench.kernels.base import Kernel, Pairs
 from kernelbench.kernels.combinations import Scaled, WeightedSum
-from kernelbench.kernels.rows import Rows, fill, lower_tiles, zeros
+from kernelbench.kernels.rows import Rows, fill, fill_symmetric, lower_tiles, zeros
 from kernelbench.solvers.svm.gram import Gram, KernelGram, StoredGram
 from kernelbench.solvers.svm.machines import Machine, solve_machines
 from kernelbench.solvers.svm.problem import NotCertifiedError, Solution
@@ -29,7 +29,7 @@ _MOST_ROUNDS = 200
 
 
 class KernelBank:
-    """The kernels on the training rows: all stored if the budget allows, or else none."""
+    """The kernels on the training rows. The budget decides: all stored, their sum, or none."""
 
     def __init__(
         self, kernels: list[Kernel], x: Rows, row_weights: NDArray, normalize: bool, budget: float
@@ -37,12 +37,11 @@ class KernelBank:
         self.x, self.kernels, self.spare = x, kernels, budget
         n, self._stack = len(x), None
         self.grams: list[Gram] = [KernelGram(kernel, x) for kernel in kernels]
-        if (size := 8 * n * n * (len(kernels) + 1)) <= 0.75 * budget:
-            self.spare, self._stack, self._sum = (
-                budget - size,
-                zeros(len(kernels), n * n),
-                zeros(n, n),
-            )
+        self._sum = zeros(n, n) if 8 * n * n <= budget / 2 else None
+        self.spare -= 0 if self._sum is None else self._sum.nbytes
+        if self._sum is not None and self._sum.nbytes * (len(kernels) + 1) <= 0.75 * budget:
+            self._stack = zeros(len(kernels), n * n)
+            self.spare -= self._stack.nbytes
             with torch.no_grad():
                 for kernel, row in zip(kernels, self._stack, strict=True):
                     fill(row.view(n, n), kernel.bind(Pairs(x, x)))
@@ -65,8 +64,12 @@ class KernelBank:
 
     def combined(self, weights: NDArray) -> Gram:
         """Valid until the next call."""
-        if self._stack is None:
+        if self._sum is None:
             return KernelGram(self.kernel(weights, 1), self.x)
+        if self._stack is None:
+            with torch.no_grad():
+                block = self.kernel(weights, 1).bind(Pairs(self.x, self.x))
+            return StoredGram(fill_symmetric(self._sum, block).numpy())
         total = self._sum.view(-1).zero_()
         if np.count_nonzero(weights) > len(weights) / 2:
             torch.mv(self._stack.T, torch.from_numpy(weights * self.scales), out=total)

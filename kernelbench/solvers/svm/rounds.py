@@ -89,7 +89,7 @@ def _rounds(problem: Problem, gram: Gram, memory: float, start: NDArray | None) 
         best = latest if best is None or latest.gap < best.gap else best
         if idle > (_PATIENCE if len(rows) < capacity / 2 else 10 * _PATIENCE):
             break
-        # After a setback the problem is ill-conditioned: a small violation can hide a long way to go.
+        # A setback means ill-conditioning, where a small violation can hide a long way to go.
         reach = max(slopes.violation, 100 * rounding, 1e-3 * scale if setbacks else 0.0)
         rows = _within_capacity(undecided(problem, beta, slopes, reach), slopes, capacity)
         local = residual[rows]

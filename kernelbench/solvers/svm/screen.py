@@ -97,7 +97,7 @@ class _Search:
         self.spent += 1e5 + 50 * n
         rows = undecided(problem, beta, slopes, _IN_PLAY * slopes.violation)
         size = min(
-            _WORKING_SET + 2 * np.count_nonzero(problem.is_free(beta)),
+            _WORKING_SET + 2 * int(problem.is_free(beta).sum()),
             int((self.memory / 4 / np.dtype(self.dtype).itemsize) ** 0.5),
         )
         shrinks = len(rows) < _SHRINK_BELOW * n and n > 200

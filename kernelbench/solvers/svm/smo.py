@@ -31,7 +31,7 @@ def _key(score: float, row: int, row_mask: np.int32) -> np.int32:
 def _step_and_find_steepest(
     residual: NDArray, step: float, rising: NDArray, falling: NDArray,
     up: NDArray, level: float, row_mask: np.int32,
-) -> int:  # fmt: skip
+) -> np.int32:  # fmt: skip
     best = np.int32(-(2**31))
     for k in range(len(residual)):
         value = residual[k] - step * (rising[k] - falling[k])
@@ -46,7 +46,7 @@ def _step_and_find_steepest(
 def _find_partner(
     residual: NDArray, down: NDArray, slope: float, row: NDArray,
     half_diagonal: NDArray, own: float, flat: float, row_mask: np.int32,
-) -> tuple[int, float]:  # fmt: skip
+) -> tuple[np.int32, np.float32]:  # fmt: skip
     best, widest, zero = np.int32(0), np.int32(0), flat - flat
     for k in range(len(residual)):
         gain = slope - (residual[k] + down[k])
@@ -74,7 +74,7 @@ def descend(
     for k in range(n):
         up[k], down[k] = offsets(beta[k], lower[k], upper[k], epsilon)
     flat = real(_FLAT_CURVATURE * half_diagonal.mean() + 1e-30)
-    i, j, step, level = 0, 0, 0.0, real(0)
+    i, j, step, level = np.int32(0), np.int32(0), 0.0, real(0)
     for steps in range(max_steps):
         i = _step_and_find_steepest(residual, real(step), matrix[i], matrix[j], up, level, row_mask)
         level = residual[i] + up[i]
