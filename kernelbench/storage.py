@@ -28,6 +28,7 @@ import kernelbench as kb
 from kernelbench import files, memory
 from kernelbench.kernels import Kernel, registry
 from kernelbench.kernels.adapters import Function, Stock
+from kernelbench.kernels.base import State
 from kernelbench.kernels.rows import SparseRows
 from kernelbench.models.series.times import Series
 from kernelbench.solvers.gp.observations import Observations
@@ -119,6 +120,7 @@ def _code_name(code: Any) -> str:
 class _Writer:
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive = archive
+        self._code: dict[str, Any] = {}
 
     def node(self, value: Any) -> Any:
         if isinstance(value, np.generic) and value.dtype.kind in "biufU":
@@ -193,7 +195,7 @@ class _Writer:
                 learned |= {key: limit.transform(raw) for key, raw, limit in limits if limit}
                 return "stock", {"name": _code_name(value.module), "values": learned}
             case Kernel():
-                positions, priors = value._state()
+                positions, priors, frozen, _ = value._state()
                 if not all(isinstance(prior[2], str) for prior in priors):
                     raise ValueError("A prior given by a closure is code, so it cannot be saved")
                 label = (
@@ -207,6 +209,7 @@ class _Writer:
                     "params": params,
                     "positions": positions,
                     "priors": priors,
+                    "frozen": frozen,
                 }
             case gpytorch.priors.Prior() if name in _PRIORS:
                 return "prior", {
@@ -218,6 +221,11 @@ class _Writer:
             case gpytorch.priors.Prior():
                 pass
             case _ if callable(value):
+                if self._code.setdefault(_code_name(value), value) != value:
+                    raise ValueError(
+                        f"The model uses two functions named {_code_name(value)!r}, which load "
+                        "could not tell apart; give each its own name with def"
+                    )
                 return "code", {"name": _code_name(value)}
         raise ValueError(f"The model holds a {name}, which cannot be saved")
 
@@ -278,11 +286,16 @@ class _Reader:
         return self._code[name]
 
     def _kernel(
-        self, name: str, params: dict[str, Any], positions: Any, priors: list[Any]
+        self,
+        name: str,
+        params: dict[str, Any],
+        positions: Any,
+        priors: list[Any],
+        frozen: list[str],
     ) -> Kernel:
         kind = Function if name == "Function" else registry.registered(name) or self._supplied(name)
         kernel = kind(**params)
-        kernel.__setstate__((positions, priors))
+        kernel.__setstate__(State(positions, priors, frozen))
         return kernel
 
     @torch.no_grad()

@@ -21,7 +21,9 @@ def folder(tmp_path, monkeypatch, wave):
 def test_compare_needs_no_arguments(capsys, folder):
     assert main(["compare", "--model", "mean", "--model", "linear"]) == 0
     assert "linear predicts better than mean" in capsys.readouterr().out
-    assert (folder / "kernelbench-results/diabetes/predicted_vs_observed.png").exists()
+    assert (
+        folder / "kernelbench-results/compare-diabetes-progression/predicted_vs_observed.png"
+    ).exists()
 
 
 def test_compare_prints_only_json(capsys, folder):

@@ -12,10 +12,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 from scipy import integrate, stats
 from sklearn.linear_model import LinearRegression
-from sklearn.model_selection import KFold, cross_val_score
+from sklearn.model_selection import KFold, LeaveOneOut, TimeSeriesSplit, cross_val_score
+from sklearn.pipeline import make_pipeline
 
 import kernelbench as kb
 from kernelbench.study import contestants, metrics
+from kernelbench.study.fold import Fold
 from kernelbench.study.splits import Rules
 
 
@@ -104,7 +106,7 @@ def test_inner_folds_follow_the_outer_rules(wave):
     table, rows = pd.DataFrame(wave[0]), np.arange(80)
 
     def inner(units, ordered):
-        return contestants.Fold(table, wave[1], Rules(units, ordered, None), 0).inner(rows)
+        return Fold(table, [0, 1], wave[1], Rules(units, ordered, None), 0).inner(rows)
 
     assert all(np.ptp(test) > 60 for _, test in inner(rows, False))
     assert all(not set(train // 8) & set(test // 8) for train, test in inner(rows // 8, False))
@@ -139,6 +141,43 @@ def test_dates_split_in_time_order(wave, rng, watched):
     for trained, (_, rows) in zip(watched.seen, result.predictions.groupby("fold"), strict=True):
         assert pd.Timestamp(trained["day"].max(), unit="D") < days[rows["row"]].min()
     assert "time order" in str(result)
+
+
+def test_dates_as_text_and_a_time_splitter_follow_the_dates(wave):
+    days = pd.date_range("2020-01-01", periods=80)[::-1]
+    table = pd.DataFrame({"x": wave[0][:, 0], "when": days.strftime("%Y-%m-%d")})
+    for cv in (3, TimeSeriesSplit(3)):
+        assert (
+            folds_of(kb.compare(table, wave[1], ["mean"], cv)).tolist()
+            == [2] * 20 + [1] * 20 + [0] * 20
+        )
+    assert "later than those it tests" in str(kb.compare(table, wave[1], ["mean"], KFold(3)))
+    with pytest.raises(ValueError, match="no order in time"):
+        kb.compare(table.assign(when="W1"), wave[1], time="when")
+
+
+def test_leave_one_out_reports_the_pooled_rmse(wave):
+    result = kb.compare(*wave, ["mean"], LeaveOneOut())
+    assert result.summary.loc["mean", "rmse"] == pytest.approx(wave[1].std() * 80 / 79)
+
+
+def test_one_split_counts_groups_not_rows(wave):
+    by_row = kb.compare(*wave, ["mean", "linear"], 0.25).differences.iloc[0]
+    by_group = kb.compare(*wave, ["mean", "linear"], 0.25, np.arange(80) % 4).differences.iloc[0]
+    assert by_row["upper"] < by_group["upper"] == np.inf
+
+
+def test_the_gp_sees_how_often_a_row_repeats(rng):
+    X, y = np.r_[np.zeros(100), rng.normal(size=20), 0], np.r_[[5] * 97, [1] * 3, [3, 2] * 10, 5]
+    result = kb.compare(X, y, ["gp"], [(np.arange(120), [120])])
+    predicted = result.predictions["predicted"][0]
+    assert abs(predicted - y[:100].mean()) < abs(predicted - np.mean([5, 1])) / 3
+
+
+def test_a_pipeline_gets_free_text():
+    table = pd.DataFrame({"smiles": ["C" * n + "O" for n in range(1, 31)]})
+    model = make_pipeline(kb.Fingerprints("counts"), kb.GPRegressor("minmax"))
+    assert kb.compare(table, np.arange(30.0), [model]).summary["r2"].iloc[0] > 0.9
 
 
 def test_choices_about_the_table_are_stated(wave, watched):

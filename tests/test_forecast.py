@@ -109,6 +109,8 @@ def test_future_times(times, following, rng):
 def test_bad_input(monthly, rng):
     with pytest.raises(ValueError, match="limit is 20,000"):
         kb.Forecaster().fit(np.arange(20_001), np.zeros(20_001))
+    with pytest.raises(ValueError, match="a number counts days"):
+        kb.Forecaster(periods=12).fit(monthly.index, monthly)
     with pytest.raises(ValueError, match="position 1"):
         kb.Forecaster().fit([0, np.nan, 2, 3, 4], np.zeros(5))
     model = kb.Forecaster(periods=None).fit(monthly.index, monthly, rng.normal(size=96))

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import gpytorch
 import numpy as np
 import pytest
+import scipy.sparse
 import threadpoolctl
 import torch
 from hypothesis import given, settings
@@ -103,6 +104,25 @@ def test_a_prior_pulls_its_hyperparameter(wave):
     assert kb.GPRegressor(kernel).fit(*wave).kernel_.kernel.lengthscale.item() == pytest.approx(
         3, abs=0.01
     )
+
+
+def test_a_bounded_prior_is_respected(wave):
+    kernel = RBF(5.0).with_prior("lengthscale", gpytorch.priors.UniformPrior(4.0, 6.0))
+    assert 4 <= kb.GPRegressor(kernel, n_restarts=3).fit(*wave).kernel_.kernel.lengthscale <= 6
+
+
+def test_sparse_rows_learn_as_dense_ones_do(wave):
+    X = scipy.sparse.hstack([wave[0], scipy.sparse.csr_array((80, 14_000))], format="csr")
+    fits = [kb.GPRegressor(RBF(5.0)).fit(rows, wave[1]) for rows in (X, wave[0])]
+    assert_allclose(fits[0].predict(X), fits[1].predict(wave[0]), atol=1e-4)
+
+
+def test_training_the_gpytorch_model_leaves_the_estimator_alone(wave):
+    gp = kb.GPRegressor().fit(*wave)
+    before = gp.predict(wave[0])
+    for raw in gp.model_.parameters():
+        raw.data += 1
+    assert_array_equal(gp.predict(wave[0]), before)
 
 
 def test_a_bound_is_reported_only_when_it_matters(wave, rng):
@@ -356,6 +376,8 @@ class TestFaultsOfOtherLibraries:
             t, np.sin(2 * np.pi * t[:, 0] / 7.3) + rng.normal(0, 0.1, 80)
         )
         assert gp.kernel_.kernel.period.item() == pytest.approx(7.3, abs=0.03)
+        gp = kb.GPRegressor(gpytorch.kernels.PeriodicKernel()).fit(t, gp.predict(t))
+        assert gp.kernel_.kernel.module.period_length.item() == pytest.approx(7.3, abs=0.03)
 
     def test_a_plotting_grid_takes_little_memory(self, wave, rng):
         gp = kb.GPRegressor().fit(*wave)

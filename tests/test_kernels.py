@@ -178,6 +178,7 @@ def test_wide_sparse_rows_equal_dense_ones(text, rng):
     X = scipy.sparse.random_array((40, 30_000), density=0.002, rng=rng, format="csr")
     kernel = kernels.parse(text)
     assert_allclose(kernel.gram(X), kernel.gram(X.toarray()), atol=1e-11)
+    assert_allclose(kernel.gram(X[:3], X), kernel.gram(X)[:3], atol=1e-11)
 
 
 def test_a_kernel_is_a_gpytorch_kernel(rng):
@@ -209,6 +210,37 @@ def test_a_plain_function_is_a_kernel(wave):
     expected = kb.SVR("precomputed").fit(laplacian(X, X), y).predict(laplacian(X[:5] + 1, X))
     assert_allclose(kb.SVR(laplacian).fit(X, y).predict(X[:5] + 1), expected, atol=1e-9)
     assert kb.GPRegressor(laplacian).fit(X, y).score(X, y) > 0.9
+
+
+def test_precomputed_test_rows_use_the_training_rows_values(wave):
+    X = wave[0]
+    assert_allclose(RBF().gram(X[:1], X), RBF().gram(X)[:1])
+
+
+def test_parameters_round_trip_and_parts_are_independent(wave):
+    model = kb.SVR(2.0 * RBF(gamma=0.5))
+    assert repr(model.set_params(**model.get_params()).kernel) == "2.0 * rbf(gamma=0.5)"
+    part = RBF(1.0)
+    assert (
+        repr((part + part).set_params(k1__lengthscale=2))
+        == "rbf(lengthscale=2.0) + rbf(lengthscale=1.0)"
+    )
+    assert WeightedSum([part, part]).set_params(p=2).weights.tolist() == pytest.approx(
+        [0.5**0.5] * 2
+    )
+    part.raw_lengthscale.requires_grad_(False)
+    assert kb.GPRegressor(part).fit(*wave).kernel_.kernel.lengthscale == 1
+    with pytest.raises(TypeError, match="scikit-learn's"):
+        kernels.as_kernel(sk.RBF())
+
+
+@pytest.mark.parametrize("outer", [True, False])
+def test_stock_kernels_see_their_active_dims(outer, wave):
+    dims, stock = {"active_dims": [1]}, gpytorch.kernels
+    base = stock.RBFKernel(**({} if outer else dims))
+    module = stock.ScaleKernel(base, **(dims if outer else {})).double()
+    expected = module(torch.from_numpy(wave[0])).to_dense().detach()
+    assert_allclose(kernels.as_kernel(module).gram(wave[0]), expected, atol=1e-12)
 
 
 def test_periodogram_is_lomb_scargle(rng):

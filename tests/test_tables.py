@@ -31,6 +31,7 @@ SAME = {
     "utf-16": CLEAN.encode("utf-16"),
     "windows-1252": CLEAN.encode("cp1252"),
     "dashes": CLEAN.replace("y\n", "y\n,-,-\n"),
+    "many crlf comments": ("# note \n" * 60 + CLEAN).replace("\n", "\r\n"),
     "tabs": CLEAN.replace(",", "\t"),
     "decimal commas": "größe;kind;y\n1.234,5;a b;-2\n0,25;c;NA\n3;c;1000\n",
     "thousands": 'größe,kind,y\n"1,234.5",a b,(2)\n0.25,c,#N/A\n3,c,"1,000"\n',
@@ -108,6 +109,13 @@ def test_what_is_ambiguous_names_its_line_and_has_an_option(content, problem, fi
     ("content", "name", "problem"),
     [
         ("", "a.csv", "empty"),
+        ("x,y\n1,<0.1\n2,3\n3,4\n4,5\n", "a.csv", "line 2, column 'y'"),
+        ('x,y,z\n1,2,a\n3,4,"about\n5,6,b\n7,8,c\n', "a.csv", "line 3 opens a quotation"),
+        ("k,y\na,2\nb,3\nMean,2.5\nn,2\n", "a.csv", "line 4 looks like a summary"),
+        ("k,y\na,2\n#b,3\nc,4\n", "a.csv", "line 3 starts with #"),
+        ("land,1990,1991,1992\nA,5,3,8\nB,1,9,2\n", "a.csv", "may be a header"),
+        ("year,a\n1990,1,2\n1991,3,4\n", "a.csv", "2 names"),
+        ("x,y\n800,2\n1.2 k,4\n", "a.csv", "same unit"),
         ("x,y\n1,2\n3\n4,5\n6,7\n", "a.csv", "line 3 does not fit"),
         ("x,y,z\n1,2\n3,4,5\n6,7,8\n9,1,2\n", "a.csv", "line 2 does not fit"),
         ("k,y\na,2\nb,3\nTotal,5\n", "a.csv", "line 4 looks like a summary"),
@@ -120,6 +128,18 @@ def test_what_is_ambiguous_names_its_line_and_has_an_option(content, problem, fi
 def test_refusals(content, name, problem, read):
     with pytest.raises(ValueError, match=problem):
         read(content, name)
+
+
+def test_preambles_timestamps_and_short_years(read):
+    table = read(
+        "Station\tOslo\nUnits\tmm\ntime\train\n2024-01-15 12:00\t3.5\n2024-01-15 13:00\t4\n"
+    )
+    assert table.to_dict("list") == {
+        "time": list(pd.date_range("2024-01-15 12:00", periods=2, freq="h")),
+        "rain": [3.5, 4],
+    }
+    assert read("t,y\nJan-59,1\nJan-80,2\nJan-03,3\n")["t"].dt.year.tolist() == [1959, 1980, 2003]
+    assert "--missing 99" in read("a,y\n1,1\n99,2\n3,3\n").attrs["warnings"][0]
 
 
 def test_the_size_limit_counts_decompressed_bytes(read, monkeypatch):

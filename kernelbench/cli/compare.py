@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -50,7 +51,7 @@ def compare(
     from kernelbench.files import OutputFolder
     from kernelbench.study.report import FILE_NAMES
 
-    folder = options.out_folder(out, data)
+    folder = options.out_folder(out, "compare", Path(data).name, target)
     OutputFolder(folder).check(FILE_NAMES)
     unfinished = folder / ".unfinished"
     with _cluster(scheduler) if scheduler else nullcontext():
@@ -67,7 +68,7 @@ def compare(
             task=task,
             checkpoint=unfinished,
         )
-    result.notes += table.attrs["warnings"]
+    result.notes += table.attrs["notes"]
     report = result.save(folder)
     for kept in unfinished.glob("fold-*.json"):
         kept.unlink()

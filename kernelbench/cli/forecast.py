@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -26,7 +27,8 @@ def forecast(
         Option(help="A column to condition on; its future values go in rows with no target."),
     ] = None,
     period: Annotated[
-        list[str] | None, Option(help="A period, such as 12 or year. [default: found]")
+        list[str] | None,
+        Option(help="A period: year, week, 36h; or a number, in days for dates. [default: found]"),
     ] = None,
     backtest: Annotated[
         int, Option(min=0, help="Also score GP and SVR from this many past origins.")
@@ -49,6 +51,11 @@ def forecast(
         raise ValueError(
             f"{clock!r} cannot be both the time and the target; use --time and --target"
         )
+    if time is None and table[clock].nunique() < table[clock].count() / 2:
+        raise ValueError(
+            f"Most values of {clock!r} repeat, so it may be only a part of the time. Put the whole "
+            "time in one column, or confirm with --time"
+        )
     inputs = [options.column(table, name) for name in covariate or []]
     for name in (target, *inputs):
         if table[name].dtype.kind not in "fi":
@@ -59,7 +66,7 @@ def forecast(
     from kernelbench import files, plotting
     from kernelbench.study import report
 
-    folder = files.OutputFolder(options.out_folder(out, data))
+    folder = files.OutputFolder(options.out_folder(out, "forecast", Path(data).name, target))
     folder.check(_FILES + report.FILE_NAMES * bool(backtest))
     future, X_future = (
         _future_rows(table, clock, target, inputs, horizon) if inputs else (horizon, None)
@@ -68,15 +75,11 @@ def forecast(
     model = kb.Forecaster(periods=periods or "auto").fit(t, y, X)
     result = model.forecast(future, X_future)
     study = kb.backtest([model, kb.LaggedSVR()], t, y, X, horizon, backtest) if backtest else None
+    rows = result.rename_axis("time" if clock in result else clock).reset_index()
+    fan = partial(plotting.forecast, model, future, X_future)
     folder.write(
-        {
-            "forecast.csv": files.csv_bytes(
-                result.rename_axis(clock if clock not in result else "time").reset_index()
-            )
-        }
-        | report.figure_files(
-            "forecast", [partial(plotting.forecast, model, future, X_future)], size=(8, 4.4)
-        )
+        {"forecast.csv": files.csv_bytes(rows)}
+        | report.figure_files("forecast", [fan], size=(8, 4.4))
         | report.figure_files("components", [partial(plotting.components, model)], size=(8, 6))
     )
     if study:
@@ -86,7 +89,7 @@ def forecast(
         f"{p:.5g}" if isinstance(p, float) else f"{p.total_seconds() / 86400:.5g} days"
         for p in model.periods_
     ]
-    notes = [f"Periods: {', '.join(found) or 'none'}.", *table.attrs["warnings"]]
+    notes = [f"Periods: {', '.join(found) or 'none'}.", *table.attrs["notes"]]
     notes += ["Modelled on a log scale."] * model.log_
     notes += [f"Conditional on {', '.join(inputs)} at the times forecast."] * model.conditional_
     if skipped := len(table) - len(model.series_.observed()):

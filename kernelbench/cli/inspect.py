@@ -22,7 +22,7 @@ def inspect(
 
     from kernelbench.data.tables import describe
 
-    notes = [*table.attrs.get("notes", []), *table.attrs["warnings"]]
+    notes = table.attrs["notes"]
     parts = [f"{len(table):,} rows × {table.shape[1]} columns", describe(table).to_string()]
     print(
         options.printable("\n\n".join([*parts, "\n".join(f"- {note}" for note in notes)]).rstrip())

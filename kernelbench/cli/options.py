@@ -1,5 +1,6 @@
 """Options that several commands share, and the table that they name."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -21,7 +22,7 @@ Header = Annotated[
 Decimal = Annotated[str | None, Option(help="The decimal mark: . or ,")]
 DayFirst = Annotated[bool | None, Option("--dayfirst/--monthfirst", help="How to read 01/02/2024.")]
 Out = Annotated[
-    Path | None, Option(help="The folder for the results. [default: kernelbench-results/DATA]")
+    Path | None, Option(help="The folder for the results. [default: in kernelbench-results]")
 ]
 Json = Annotated[bool, Option("--json", help="Print only JSON.")]
 
@@ -36,24 +37,25 @@ def load(
     from kernelbench.data.tables import find_column, read_table
 
     dropped = options["drop"] or []
+    reading = {name: options[name] for name in _READING if options[name] is not None}
     if Path(data).expanduser().is_file():
-        given = {name: options[name] for name in _READING if options[name] is not None}
-        table = read_table(data, drop=dropped, **given)
-        names, usual = table.attrs["columns"], table.columns[-1]
-    elif data in NAMED:
-        loader, usual, leaks = NAMED[data]
-        table = loader()
-        names, leaks = list(table), leaks if target is None else []
-        table = table.drop(columns=[*leaks, *(find_column(names, name) for name in dropped)])
-        table.attrs["warnings"] = [
-            f"Left out {name!r}: it gives the target away." for name in leaks
-        ]
-    else:
+        table = read_table(data, drop=dropped, **reading)
+        table.attrs["notes"] += table.attrs["warnings"]
+        return table, column(table, target or table.columns[-1])
+    if data not in NAMED:
         raise FileNotFoundError(
             f"{data!r} is neither a file nor one of the data sets {list(NAMED)}"
         )
-    table.attrs["columns"] = names
-    return table, column(table, usual if target is None else target)
+    if reading:
+        raise ValueError(f"--{next(iter(reading))} applies to files, not to the data set {data!r}")
+    loader, twins = NAMED[data]
+    names = list(table := loader())
+    target = find_column(names, target or twins[0])
+    leaks = [name for name in twins if name != target and target in twins]
+    table = table.drop(columns=[*leaks, *(find_column(names, name) for name in dropped)])
+    notes = [f"Left out {name!r}: it gives the target away." for name in leaks]
+    table.attrs = {"columns": names, "notes": notes}
+    return table, column(table, target)
 
 
 def column(table: "pd.DataFrame", wanted: str) -> Any:
@@ -65,8 +67,9 @@ def column(table: "pd.DataFrame", wanted: str) -> Any:
     return name
 
 
-def out_folder(out: Path | None, data: str) -> Path:
-    return out or Path("kernelbench-results") / Path(data).name.replace(".", "_")
+def out_folder(out: Path | None, *words: str) -> Path:
+    """By default one for each command, data set and target, so that none replaces another."""
+    return out or Path("kernelbench-results", re.sub(r"[^\w-]+", "_", "-".join(words))[:120])
 
 
 def printable(text: object) -> str:

@@ -22,7 +22,7 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 #: Two numbers with spaces between them, where the second is not a group of thousands.
-_ALIGNED = re.compile(r"\s*[-+\d.eE]+( {2,}| (?!\d{3}\b))[-+\d.?N][^,;|]*$")
+_ALIGNED = re.compile(r"\s*[-+]?[\d.]+([eE][-+]?\d+)?( {2,}| (?!\d{3}\b))[-+\d.?N][^,;|]*$")
 
 
 class TableError(ValueError):
@@ -71,11 +71,21 @@ def text_grid(text: str) -> Grid:
     for number in comments:
         lines[number] = "\n"
     separator = _separator([line for line in lines if line.strip()])
-    rows = _split(lines, separator)
-    above = [number for number in comments if rows and number < rows[0].line]
-    header = _split([comments[above[-1]].lstrip("# ")], separator) if above else []
-    last_comment = Row(above[-1] + 1, header[0].cells) if header else None
-    return Grid(rows, f"text separated by {SEPARATORS[separator]}", separator, last_comment)
+    rows, last_comment = _split(lines, separator), None
+    for number, line in comments.items() if rows else ():
+        cells = line.split(None if separator == " " else separator)
+        if number < rows[0].line:
+            names = line.lstrip("# ").split(None if separator == " " else separator)
+            last_comment = Row(number + 1, [name.strip().strip('"') for name in names])
+        elif len(cells) == len(rows[-1].cells) > 1 and re.match(r"\s*[-+]?[\d.]", cells[-1]):
+            raise TableError(
+                f"line {number + 1} starts with #, but looks like a row of the table; delete it, "
+                "or put its first cell in quotation marks"
+            )
+    skipped = f", less {len(comments)} lines of comments" if comments else ""
+    return Grid(
+        rows, f"text separated by {SEPARATORS[separator]}{skipped}", separator, last_comment
+    )
 
 
 def _is_comment(line: str) -> bool:
@@ -88,6 +98,8 @@ def _separator(lines: list[str]) -> str:
     middle = lines[len(lines) // 3 :][:12]
     if all(_ALIGNED.match(line) for line in middle):
         return " "
+    if len({line.count("\t") for line in middle}) == 1 and "\t" in "".join(middle):
+        return "\t"
     dialect = clevercsv.Detector().detect("".join(middle), delimiters=list(SEPARATORS))
     return dialect.delimiter if dialect and dialect.delimiter in SEPARATORS else ","
 
@@ -99,12 +111,16 @@ def _split(lines: list[str], separator: str) -> list[Row]:
     rows, line = [], 1
     try:
         for cells in reader:
+            # A cell may hold line breaks, but not as many separators as whole rows have.
+            breaks = reader.line_num - line
+            if breaks and "".join(cells).count(separator) >= breaks * max(len(cells) - 1, 1):
+                raise csv.Error
             cells = list(map(str.strip, cells))
             if any(cells):
                 rows.append(Row(line, cells))
             line = reader.line_num + 1
-    except csv.Error as error:
-        raise TableError(f"line {line}: {error}; is a quotation mark left open?") from None
+    except csv.Error:
+        raise TableError(f"line {line} opens a quotation that runs on into later rows") from None
     return rows
 
 

@@ -46,11 +46,11 @@ def load_diabetes() -> pd.DataFrame:
     return table.rename(columns={"target": "progression"})
 
 
-#: Name to loader, target, and the columns that would leak the target.
-NAMED: dict[str, tuple[Callable[[], pd.DataFrame], str, list[str]]] = {
-    "airfoil": (load_airfoil, _AIRFOIL_COLUMNS[-1], []),
-    "diabetes": (load_diabetes, "progression", []),
-    "istanbul": (load_istanbul, "ISE", ["ISE_USD"]),
+#: Name to loader, and the usual target followed by any columns that are the same quantity.
+NAMED: dict[str, tuple[Callable[[], pd.DataFrame], list[str]]] = {
+    "airfoil": (load_airfoil, _AIRFOIL_COLUMNS[-1:]),
+    "diabetes": (load_diabetes, ["progression"]),
+    "istanbul": (load_istanbul, ["ISE", "ISE_USD"]),
 }
 
 

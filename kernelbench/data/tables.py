@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernelbench.data.cells import CellError, Column, Conventions, decimal_mark
+from kernelbench.data.cells import CellError, Column, Conventions
 from kernelbench.data.grid import (
     WORKBOOKS,
     Grid,
@@ -22,8 +22,11 @@ from kernelbench.data.grid import (
     workbook_grid,
 )
 from kernelbench.data.layout import find_layout
+from kernelbench.data.numbers import decimal_mark
 
-_LIBSVM = re.compile(r"(#.*\s+)*[-+\d.eE]+([ \t]+\d+:[-+\d.eE]+)+\s*?(#.*)?\r?\n[-+\d.eE]+\s")
+_LIBSVM = re.compile(
+    r"(?:#[^\n]*\n\s*)*+[-+\d.eE]+([ \t]+\d+:[-+\d.eE]+)+\s*?(#.*)?\r?\n[-+\d.eE]+\s"
+)
 _LIBSVM_CELLS = 10**8
 
 
@@ -70,6 +73,7 @@ def read_table(
             grid = workbook_grid(path, sheet)
         elif _LIBSVM.match(content := read_text(path)):
             table = _libsvm_table(content)
+            table = table.mask(table.isin(pd.to_numeric(_listed(missing))))
             return table.drop(columns=[find_column(table.columns, name) for name in _listed(drop)])
         else:
             grid = text_grid(content)
@@ -116,7 +120,7 @@ def _listed(values: Any) -> list[str]:
 def _table(
     grid: Grid, header: bool | None, conventions: Conventions, drop: list[str], text: list[str]
 ) -> pd.DataFrame:
-    layout = find_layout(grid, header)
+    layout = find_layout(grid, header, conventions)
     dropped = {find_column(layout.names, name) for name in drop}
     verbatim = {find_column(layout.names, name) for name in text}
     lines = [row.line for row in layout.body]
@@ -158,16 +162,18 @@ def _file_decimal(grid: Grid, columns: list[Column]) -> str | None:
 
 
 def _suspected_codes(table: pd.DataFrame) -> list[str]:
-    """Repeated extremes that look like a mark for a missing value."""
+    """Extremes that look like a mark for a missing value."""
     suspects: dict[float, list[str]] = {}
     for name, column in table.select_dtypes("number").items():
         values, counts = np.unique(column.dropna(), return_counts=True)
-        for end, neighbour in ((0, 1), (-1, -2)) if len(values) > 10 else ():
-            code, spread = values[end], np.ptp(np.delete(values, end))
+        for end, neighbour in ((0, 1), (-1, -2)) if len(values) > 2 else ():
+            code, distance = values[end], abs(values[end] - values[neighbour])
+            spread, repeated = np.ptp(np.delete(values, end)), counts[end] > 1 and len(values) > 10
             nines = re.fullmatch(r"-?99+(\.9+)?|-9\.9+", f"{code:g}")
-            apart = abs(code - values[neighbour]) > spread / 4
             lone_negative = code <= -99 and code % 100 == 0 and values[neighbour] > code / 4
-            if counts[end] > 1 and ((nines and apart) or lone_negative):
+            if (nines and distance > spread / (4 if repeated else 1)) or (
+                repeated and lone_negative
+            ):
                 suspects.setdefault(code, []).append(repr(name))
     return [
         f"{code:g} in {', '.join(names)} looks like a mark for a missing value; "

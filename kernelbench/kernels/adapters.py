@@ -76,12 +76,16 @@ def from_gpytorch(module: gpytorch.kernels.Kernel) -> Kernel:
 
 
 def _dense(module: gpytorch.kernels.Kernel, x: Tensor, y: Tensor) -> Tensor:
+    columns = slice(None) if module.active_dims is None else module.active_dims
+    return _formula(module, x[:, columns], y[:, columns])
+
+
+def _formula(module: gpytorch.kernels.Kernel, x: Tensor, y: Tensor) -> Tensor:
     """Combine entry by entry: GPyTorch's lazy product is a low-rank approximation."""
     if isinstance(module, ScaleKernel):
-        return module.outputscale * _dense(module.base_kernel, x, y)
+        # As in GPyTorch, its own columns count in place of its base kernel's, which it inherits.
+        return module.outputscale * _formula(module.base_kernel, x, y)
     if isinstance(module, AdditiveKernel | ProductKernel):
         combine = torch.add if isinstance(module, AdditiveKernel) else torch.mul
         return reduce(combine, (_dense(part, x, y) for part in module.kernels))
-    if module.active_dims is not None:
-        x, y = x[:, module.active_dims], y[:, module.active_dims]
     return to_dense(module.forward(x, y))

@@ -2,10 +2,11 @@
 
 import copy
 import inspect
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import gpytorch
 import torch
@@ -52,6 +53,15 @@ class Pairs:
     @property
     def dtype(self) -> torch.dtype:
         return torch.float32 if self.precision == "single" else torch.float64
+
+
+class State(NamedTuple):
+    """What a copy of a kernel needs beside its constructor arguments."""
+
+    positions: Any
+    priors: list[tuple[Any, ...]]
+    frozen: list[str]
+    device: str = "cpu"
 
 
 class Kernel(gpytorch.kernels.Kernel):
@@ -135,7 +145,8 @@ class Kernel(gpytorch.kernels.Kernel):
     def gram(self, X: Any, Y: Any = None) -> NDArray:
         """The matrix of k(x, y) over the rows of X and of Y (by default X), as a NumPy array.
 
-        Unset hyperparameters are taken from X for this call.
+        Unset hyperparameters are taken from Y if it is given, so that ``gram(X_test, X_train)``
+        matches ``gram(X_train)``.
         """
         x = _checked_rows(X, "X")
         y = x if Y is None else _checked_rows(Y, "Y")
@@ -145,7 +156,7 @@ class Kernel(gpytorch.kernels.Kernel):
         if names and other_names and names != other_names:
             raise ValueError(f"X has the columns {names} but Y has {other_names}")
         with torch.no_grad():
-            block = self.adapted(Sample(x, names=names)).bind(Pairs(x, y, "exact"))
+            block = self.adapted(Sample(y, names=names or other_names)).bind(Pairs(x, y, "exact"))
             return fill(zeros(len(x), len(y)), block).numpy()
 
     def bind(self, pairs: Pairs) -> Block:
@@ -343,13 +354,18 @@ class Kernel(gpytorch.kernels.Kernel):
             if isinstance(field, Spelling) and own.keys() & {name, field.target.name}:
                 params[name] = params[field.target.name] = None
         changed = type(self)(**params | own)
-        changed.__setstate__((None if "columns" in own else self._positions, self._state()[1]))
-        parts = changed._named_parts()
+        changed.__setstate__(
+            self._state()._replace(frozen=[]) if "fixed" in own else self._state(),
+            keep_positions="columns" not in own,
+        )
+        parts, nested = changed._named_parts(), defaultdict[str, dict[str, Any]](dict)
         for key in changes.keys() - own.keys():
             prefix, _, name = key.partition("__")
             if prefix not in parts:
                 raise ValueError(f"{self!r} has no part {prefix!r}; it has {list(parts)}")
-            parts[prefix].set_params(**{name: changes[key]})
+            nested[prefix][name] = changes[key]
+        for prefix, values in nested.items():
+            parts[prefix].set_params(**values)
         self.__dict__ = changed.__dict__
         return self
 
@@ -362,15 +378,20 @@ class Kernel(gpytorch.kernels.Kernel):
     def __reduce__(self) -> tuple[Any, ...]:
         return _construct, (type(self), self.get_params(deep=False)), self._state()
 
-    def _state(self) -> tuple[Any, list[tuple[Any, ...]]]:
-        return self._positions, self._prior_registrations
+    def _state(self) -> State:
+        own = dict(self.named_parameters(recurse=False))
+        frozen = [name for name, raw in own.items() if not raw.requires_grad]
+        return State(self._positions, self._prior_registrations, frozen, str(self.device or "cpu"))
 
-    def __setstate__(self, state: tuple[Any, list[tuple[Any, ...]]]) -> None:
-        positions, registrations = state
-        if are_names(self.columns):
-            self._positions = positions
-        for registration in registrations:
+    def __setstate__(self, state: State, keep_positions: bool = True) -> None:
+        if keep_positions and are_names(self.columns):
+            self._positions = state.positions
+        for registration in state.priors:
             self.register_prior(*registration)
+        for name in self._parameters.keys() & state.frozen:
+            self._parameters[name].requires_grad_(False)
+        if state.device != "cpu":
+            self.to(state.device)
 
     def __repr__(self) -> str:
         defaults = {name: field.default for name, field in self._fields.items()} | {"fixed": ()}

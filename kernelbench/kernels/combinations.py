@@ -1,5 +1,6 @@
 """Sums, products and multiples of kernels."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from numbers import Real
@@ -17,9 +18,14 @@ from kernelbench.kernels.rows import Block, Index, Rows, scale_columns
 from kernelbench.kernels.sample import Sample
 
 
+def _own_copy(kernel: Any) -> Kernel:
+    """A kernel used twice becomes two, as it would in text, each with its own hyperparameters."""
+    return copy.deepcopy(as_kernel(kernel))
+
+
 class _Part(Setting):
     def store(self, kernel: Kernel, value: Any) -> None:
-        kernel._arguments[self.name] = part = as_kernel(value)
+        kernel._arguments[self.name] = part = _own_copy(value)
         kernel.add_module("part", part)
 
 
@@ -27,7 +33,7 @@ class _Parts(Setting):
     def store(self, kernel: Kernel, value: Any) -> None:
         if not isinstance(value, list | tuple) or not value:
             raise self.refusal(kernel, value)
-        kernel._arguments[self.name] = parts = [as_kernel(part) for part in value]
+        kernel._arguments[self.name] = parts = [_own_copy(part) for part in value]
         kernel.add_module("members", torch.nn.ModuleList(parts))
 
 
@@ -53,7 +59,12 @@ class _Weights(Hyperparameter):
     def adapt(self, kernel: Kernel, sample: Sample) -> None:
         """There is one weight for each kernel, whatever the columns."""
 
+    def argument(self, kernel: Kernel) -> Any:
+        unset = kernel._arguments["weights"] is None and not kernel.raw_weights.any()
+        return None if unset else super().argument(kernel)
+
     def store(self, kernel: Kernel, value: Any) -> None:
+        kernel._arguments["weights"] = value
         if value is not None:
             super().store(kernel, value)
 
@@ -190,7 +201,7 @@ class WeightedSum(_Chain):
         super().__init__(*values, **named)
         if self.weights is None:
             count = len(self.parts)
-            self._fields["weights"].store(self, np.full(count, count ** (-1 / self.p)))
+            Hyperparameter.store(WeightedSum.weights, self, np.full(count, count ** (-1 / self.p)))
 
     def terms(self) -> list[Kernel]:
         weighted = zip(self.parts, self.weights.tolist(), strict=True)

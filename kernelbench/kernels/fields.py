@@ -68,9 +68,9 @@ class Setting:
 class Hyperparameter(Setting):
     """A number that a Gaussian process can learn; reads as a float64 tensor.
 
-    The value is ``start * exp(raw)``, or ``start + raw`` if it may be negative, where ``raw`` is
-    the torch parameter and begins at 0. So a given value is kept to the last bit, and an optimiser
-    sees the same problem in any units.
+    The value is ``start * exp(raw)``, or ``start + max(|start|, 1) * raw`` if it may be negative,
+    where ``raw`` is the torch parameter and begins at 0. So a given value is kept to the last bit,
+    and an optimiser sees the same problem in any units.
 
     Parameters
     ----------
@@ -100,7 +100,9 @@ class Hyperparameter(Setting):
         if raw is None:
             return None
         start = kernel._buffers[f"start_{self.name}"]
-        return start + raw if self.domain == "real" else start * raw.exp()
+        return (
+            start + start.abs().clamp_min(1) * raw if self.domain == "real" else start * raw.exp()
+        )
 
     def argument(self, kernel: "Kernel") -> Any:
         value = self.read(kernel)

@@ -78,6 +78,8 @@ def as_kernel(kernel: Any) -> Kernel:
         return from_gpytorch(kernel)
     if isinstance(kernel, type):
         raise TypeError(f"kernel is a class; write {kernel.__name__}() to make an instance")
+    if type(kernel).__module__.startswith("sklearn.gaussian_process"):
+        raise TypeError(f"{kernel!r} is scikit-learn's; use its twin in kernelbench.kernels")
     if callable(kernel):
         return from_function(kernel)
     raise TypeError(f"kernel must be a kernel, its text or a function f(X, Y), got {kernel!r}")

@@ -99,12 +99,18 @@ def inner_products(x: Rows, y: Rows, dtype: torch.dtype = torch.float64) -> Bloc
     if isinstance(x, SparseRows) and isinstance(y, SparseRows):
         return lambda rows, columns: as_tensor((x.sparse(rows) @ y.sparse(columns).T).toarray())
     if isinstance(x, SparseRows) or isinstance(y, SparseRows):
-        return lambda rows, columns: x[rows] @ y[columns].T
+        return lambda rows, columns: _sparse_by_dense(take_rows(x, rows), take_rows(y, columns))
     left = x.to(dtype)
     right = left if y is x else y.to(dtype)
     return lambda rows, columns: torch.nn.functional.linear(
         take_rows(left, rows), take_rows(right, columns)
     )
+
+
+def _sparse_by_dense(x: Any, y: Any) -> Tensor:
+    if isinstance(x, Tensor):
+        return _sparse_by_dense(y, x).T.contiguous()
+    return x[ALL] @ y.T if y.requires_grad else as_tensor(x.matrix @ y.numpy().T)
 
 
 def spans(count: int, width: int) -> Iterator[slice]:

@@ -15,10 +15,12 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from kernelbench import memory
 from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.registry import as_kernel
-from kernelbench.kernels.rows import ALL, Rows, as_rows, as_tensor
+from kernelbench.kernels.rows import ALL, Rows, SparseRows, as_rows, as_tensor
 from kernelbench.kernels.sample import Sample
+from kernelbench.kernels.stationary import Stationary
 from kernelbench.models import validation
 from kernelbench.solvers.gp import exact
 from kernelbench.solvers.gp.module import ExactModel
@@ -121,7 +123,7 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         self.__dict__.pop("processes_", None)
         plan, device = self._plan(), self._device()
         X, y = validation.training_data(self, X, y, multi_output=True, copy=True)
-        x = as_rows(X)
+        x = self._learnable_form(as_rows(X))
         targets = self._observations(x, y, noise_variance)
         plan.require_memory(len(x), len(targets), device)
         self.per_row_noise_ = np.ndim(noise_variance) > 0
@@ -326,6 +328,17 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
             )
         return torch.device(self.device)
 
+    def _learnable_form(self, x: Rows) -> Rows:
+        """A lengthscale's gradient passes through the scaled rows, which must then be dense."""
+        if not (self.optimize and isinstance(x, SparseRows)):
+            return x
+        parts = self._checked_kernel().walk()
+        if all(not isinstance(k, Stationary) or "lengthscale" in k.fixed for k in parts):
+            return x
+        advice = 'Hold them with fixed="lengthscale", or use a kernel such as tanimoto or linear.'
+        memory.require(80 * len(x) * x.shape[1], "Learning lengthscales on this sparse X", advice)
+        return x[ALL]
+
     def _on_device(self, x: Rows) -> Rows:
         return x if self._device().type == "cpu" else x[ALL].to(self._device())
 
@@ -356,7 +369,7 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         sample = Sample(x, data.y.numpy(force=True), names=validation.column_names(self))
         kernel = self._checked_kernel().adapted(sample)
         if self.optimize:
-            prepare_stock_kernels(kernel, x, data.variance)
+            prepare_stock_kernels(kernel, sample, data.variance)
         if self.optimize or self.kernel is None:
             return with_amplitudes(kernel, x, data.variance)
         return kernel

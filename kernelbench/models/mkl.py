@@ -6,8 +6,10 @@ from kernelbench.kernels.banks import width_ladder
 from kernelbench.kernels.registry import as_kernel
 from kernelbench.models import validation
 from kernelbench.models.svm import Classification, Regression, SupportVectorMachine
+from kernelbench.solvers.svm.bank import KernelBank
+from kernelbench.solvers.svm.gram import KernelGram
 from kernelbench.solvers.svm.machines import Basis
-from kernelbench.solvers.svm.mkl import KernelBank, learn_weights
+from kernelbench.solvers.svm.mkl import learn_weights
 
 
 class _MultipleKernels(SupportVectorMachine):
@@ -30,7 +32,8 @@ class _MultipleKernels(SupportVectorMachine):
         kernels = [validation.definite(as_kernel(k), "MKL").adapted(sample) for k in given]
         bank = KernelBank(kernels, sample.x, training.weights, self.normalize, self._budget())
         point, gap = learn_weights(machines, bank, p, tolerance)
-        basis = Basis(bank.kernel(point.weights, p), sample.x, bank.grams[0], bank.spare)
+        kernel = bank.kernel(point.weights, p)
+        basis = Basis(kernel, sample.x, KernelGram(kernel, sample.x), bank.spare)
         self._keep(training, basis, machines, point.solutions)
         self.weights_, self.duality_gap_ = point.weights, gap
         self._warn_if_flat()

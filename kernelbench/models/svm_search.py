@@ -155,12 +155,13 @@ class _Search(BaseEstimator):
         return kernels
 
     def _splitter(self, y: NDArray, groups: Any) -> Any:
-        if not isinstance(self.cv, int | np.integer):
-            return check_cv(self.cv, y, classifier=is_classifier(self))
+        cv = 5 if self.cv is None else self.cv
+        if not isinstance(cv, int | np.integer):
+            return check_cv(cv, y, classifier=is_classifier(self))
         # Shuffled, because files are often sorted and neighbouring rows alike.
         kind = StratifiedKFold if is_classifier(self) else KFold
         kind = kind if groups is None else GroupKFold
-        return kind(self.cv, shuffle=True, random_state=self.random_state)
+        return kind(cv, shuffle=True, random_state=self.random_state)
 
     def __getattr__(self, name: str) -> Any:
         if name in _FORWARDED and "best_estimator_" in vars(self):

@@ -56,8 +56,8 @@ def decision_regions(
     )
     size = 30 if len(points) < 300 else 8
     for number, label in enumerate(classes):
-        own, look = points[labels == label], style.marks(number)
-        ax.scatter(own[:, 0], own[:, 1], size, label=style.text(label, 24), zorder=3, **look)
+        own, marks = points[labels == label], style.marks(number)
+        ax.scatter(own[:, 0], own[:, 1], size, label=style.text(label, 24), zorder=3, **marks)
     _ring_support(ax, model, points, 4 * size)
     if numbered:
         _number_points(ax, points, spans)

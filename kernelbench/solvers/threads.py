@@ -2,7 +2,7 @@
 
 import contextvars
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from functools import cache
 from threading import Lock
@@ -37,7 +37,10 @@ def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) ->
     share = torch.get_num_threads() // workers
     pool = ThreadPoolExecutor(workers, initializer=_limit_this_thread, initargs=(share,))
     try:
-        return list(pool.map(lambda item: context.copy().run(function, item), items))
+        futures = [pool.submit(context.copy().run, function, item) for item in items]
+        for future in as_completed(futures):
+            future.result()
+        return [future.result() for future in futures]
     finally:
         cancelled.set()
         pool.shutdown(cancel_futures=True)

@@ -15,7 +15,7 @@ from kernelbench import progress
 from kernelbench.models import validation
 from kernelbench.models.series.forecaster import Forecaster
 from kernelbench.models.series.lagged import LaggedSVR
-from kernelbench.models.series.times import Series, is_dated, period_as_number
+from kernelbench.models.series.times import Series, period_as_number
 from kernelbench.study import metrics
 from kernelbench.study.comparison import Comparison
 from kernelbench.study.record import record
@@ -78,7 +78,7 @@ def backtest(
                 forecast = _forecast(fitted, index[test], known[1], values[test])
                 outcomes[name] = forecast, seconds, {"periods": [str(period) for period in found]}
                 periods += found
-            period = period_as_number(periods[0], is_dated(index)) if periods else None
+            period = period_as_number(periods[0], index[train]) if periods else None
             for name, lag in zip(_BASELINES, (None, period), strict=True):
                 forecast, scale = _naive(
                     when[train], values[train], when[test], values[test], step[test], lag

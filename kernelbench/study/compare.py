@@ -15,12 +15,13 @@ from scipy.special import ndtri
 from kernelbench import files, progress
 from kernelbench.models import validation
 from kernelbench.solvers.threads import one_core
-from kernelbench.study import contestants, metrics
+from kernelbench.study import metrics, roster
 from kernelbench.study.comparison import Comparison
-from kernelbench.study.contestants import Contestant, Fitted, Fold
+from kernelbench.study.fold import Fitted, Fold
 from kernelbench.study.inputs import Dataset, prepare
 from kernelbench.study.record import record
-from kernelbench.study.splits import Rules, Split, plan_splits
+from kernelbench.study.roster import Contestant
+from kernelbench.study.splits import Protocol, Rules, Split, plan_splits
 
 _TRAIN_SCORE_ROWS = 5000
 
@@ -75,14 +76,12 @@ def compare(
     seed = validation.count("random_state", seed, 0)
     data = prepare(X, y, groups, time, task)
     protocol = plan_splits(data, cv, validation.count("repeats", repeats), seed)
-    entrants = contestants.resolve(models, data.classification)
+    entrants = roster.resolve(models, data)
     facts = record(
         data.fingerprint(), len(data.y), seed=seed, inputs=list(data.X), cv=str(cv), repeats=repeats
     )
     jobs = [
-        (batch, fold)
-        for batch in contestants.batches(entrants)
-        for fold in range(len(protocol.splits))
+        (batch, fold) for batch in roster.batches(entrants) for fold in range(len(protocol.splits))
     ]
 
     def kept_at(batch: dict[str, Contestant], fold: int) -> Path | None:
@@ -98,7 +97,7 @@ def compare(
         i: json.loads(path.read_text()) for i, path in enumerate(paths) if path and path.exists()
     }
     notes = [f"{len(data.y):,} rows and {data.X.shape[1]} inputs.", *protocol.notes, *data.notes]
-    notes += contestants.size_notes(entrants, max(len(train) for train, _ in protocol.splits))
+    notes += roster.size_notes(entrants, max(len(train) for train, _ in protocol.splits))
     if done:
         notes.append(f"Resumed: {len(done)} of {len(jobs)} fits were kept from an earlier run.")
 
@@ -116,7 +115,7 @@ def compare(
     outcomes = {
         (name, fold): done[i][name] for i, (batch, fold) in enumerate(jobs) for name in batch
     }
-    return _assemble(outcomes, list(entrants), data, protocol.splits, notes, facts)
+    return _assemble(outcomes, list(entrants), data, protocol, notes, facts)
 
 
 def _parallel(n_jobs: int | None) -> joblib.Parallel:
@@ -137,9 +136,9 @@ def _run(
 ) -> tuple[int, dict[str, dict[str, Any]]]:
     """One fold for some models, on one core, so that rounding is the same at any ``n_jobs``."""
     train, test = split
-    outcomes = {}
+    table, outcomes = data.X.join(data.free_text), {}
     with progress.in_background(stop), one_core():
-        fold = Fold(data.X.iloc[train], data.y[train], rules.of(train), seed)
+        fold = Fold(table.iloc[train], list(data.X), data.y[train], rules.of(train), seed)
         for name, contestant in batch.items():
             started = clock.perf_counter()
             fitted = contestant(fold)
@@ -154,7 +153,7 @@ def _run(
                 "hyperparameters": {key: _as_json(value) for key, value in fitted.chosen.items()},
                 "test": {
                     key: np.ravel(v).tolist()
-                    for key, v in _predict(fitted, data.X.iloc[test]).items()
+                    for key, v in _predict(fitted, table.iloc[test]).items()
                 },
             }
     return number, outcomes
@@ -183,18 +182,20 @@ def _assemble(
     outcomes: dict[tuple[str, int], dict[str, Any]],
     names: list[str],
     data: Dataset,
-    splits: list[Split],
+    protocol: Protocol,
     notes: list[str],
     facts: dict[str, Any],
 ) -> Comparison:
     score = metrics.classification_scores if data.classification else metrics.regression_scores
     folds, predictions = [], []
     for name in names:
-        for fold, (train, test) in enumerate(splits):
+        for fold, (train, test) in enumerate(protocol.splits):
             outcome, label = outcomes[name, fold], {"model": name, "fold": fold}
             rows = pd.DataFrame(
                 label | {"row": data.rows[test], "observed": data.y[test]} | outcome["test"]
             )
+            if len(protocol.splits) == 1:
+                rows["block"] = protocol.rules.blocks(test)
             if rows["predicted"].isna().any():
                 raise ValueError(f"The model {name!r} predicted NaN in fold {fold}")
             predictions.append(rows)

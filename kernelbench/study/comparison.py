@@ -14,6 +14,7 @@ import pandas as pd
 from kernelbench.study import metrics
 
 _NOT_SCORES = ["model", "fold", "n_train", "n_test", "hyperparameters"]
+_SMALL_FOLD = 10
 _LEADING = ["{}", "{}_se", "train_{}", "train_{}_se"]
 
 
@@ -59,8 +60,9 @@ class Comparison:
     def summary(self) -> pd.DataFrame:
         by_model = self.folds.groupby("model", sort=False)
         table = by_model[[name for name in self.folds if name not in _NOT_SCORES]].mean()
-        for name in {self.metric, f"train_{self.metric}"} & set(table):
-            table[f"{name}_se"] = by_model[name].sem()
+        table[self.metric], table[f"{self.metric}_se"] = self._scores.mean(), self._scores.sem()
+        if (train := f"train_{self.metric}") in table:
+            table[f"{train}_se"] = by_model[train].sem()
         if self.folds["fold"].nunique() == 1:
             table[f"{self.metric}_se"] = [pd.Series(self._influences(m)).sem() for m in table.index]
         leading = [name for pattern in _LEADING if (name := pattern.format(self.metric)) in table]
@@ -68,7 +70,7 @@ class Comparison:
 
     @cached_property
     def differences(self) -> pd.DataFrame:
-        scores = self.folds.pivot(index="fold", columns="model", values=self.metric)
+        scores = self._scores
         test_to_train = self.folds["n_test"].sum() / self.folds["n_train"].sum()
         rows = []
         for first, second in itertools.combinations(self.summary.index, 2):
@@ -166,9 +168,22 @@ class Comparison:
 
         return report.html_summary(self)
 
+    @cached_property
+    def _scores(self) -> pd.DataFrame:
+        """The metric by fold and model."""
+        scores = self.folds.pivot(index="fold", columns="model", values=self.metric)
+        if self.metric == "error" or self.folds["n_test"].median() >= _SMALL_FOLD:
+            return scores
+        # A mean of tiny folds' RMSEs tends to the MAE. These values' mean is the pooled RMSE.
+        pooled = np.sqrt((scores**2).mean())
+        return (scores**2 / pooled + pooled).fillna(0) / 2
+
     def _influences(self, model: str) -> np.ndarray:
-        return metrics.row_influences(
-            self.predictions[self.predictions["model"] == model], self.metric
+        """For a single split, one value for each independent block of test rows."""
+        rows = self.predictions[self.predictions["model"] == model]
+        blocks = rows["fold" if self.is_backtest else "block"].to_numpy()
+        return (
+            pd.Series(metrics.row_influences(rows, self.metric)).groupby(blocks).mean().to_numpy()
         )
 
 

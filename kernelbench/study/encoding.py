@@ -17,6 +17,9 @@ class Encoder:
     """Numbers keep their units; gaps take the median; text is one-hot; dates become days."""
 
     def fit(self, table: pd.DataFrame) -> Self:
+        if not table.shape[1]:
+            raise ValueError("No input columns are left: each is empty, or only names its row")
+        self._names = list(table)
         self._categories = {
             name: column.dropna().astype(str).value_counts().index[:_MOST_CATEGORIES].sort_values()
             for name, column in table.items()
@@ -33,7 +36,7 @@ class Encoder:
         return self
 
     def transform(self, table: pd.DataFrame) -> pd.DataFrame:
-        return self._numbers(table).fillna(self._medians)
+        return self._numbers(table[self._names]).fillna(self._medians)
 
     def _numbers(self, table: pd.DataFrame) -> pd.DataFrame:
         columns: dict[str, NDArray] = {}

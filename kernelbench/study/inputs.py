@@ -1,6 +1,7 @@
 """The table that a study runs on, with a note of each choice made about it."""
 
 import hashlib
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,11 @@ import scipy.sparse
 from numpy.typing import NDArray
 from pandas.api.types import is_bool_dtype, is_datetime64_any_dtype, is_numeric_dtype
 
+from kernelbench.data.cells import Column, Conventions
+from kernelbench.data.dates import is_date
+
+_LABEL_NAME = re.compile(r"(?i:(^|[ _.])(id|index|row|no|nr|#)\.?$|^unnamed:)|[a-z](ID|Id)$")
+_FREE_TEXT = "it is text that differs in most rows, so only a pipeline of yours sees it"
 _CLOCK_NAMES = ("date", "datetime", "timestamp")
 
 
@@ -18,6 +24,8 @@ class Dataset:
     """Rows that have a target. ``rows`` are their positions in the table as it was given."""
 
     X: pd.DataFrame
+    #: Text such as names or SMILES, which only a user's own pipeline can make use of.
+    free_text: pd.DataFrame
     y: NDArray
     rows: NDArray
     target: str
@@ -26,10 +34,12 @@ class Dataset:
     #: What orders the rows in time, if anything does.
     times: NDArray | None
     notes: list[str]
+    #: Whether models see the columns in the positions in which they were given.
+    keeps_positions: bool
 
     def fingerprint(self) -> str:
         """SHA-256 of the names and values that the models see."""
-        table = self.X.assign(**{"\0target": self.y})
+        table = self.X.join(self.free_text).assign(**{"\0target": self.y})
         cells = pd.util.hash_pandas_object(table, index=False).to_numpy().tobytes()
         return hashlib.sha256(repr(list(table)).encode() + cells).hexdigest()
 
@@ -39,6 +49,7 @@ def prepare(X: Any, y: Any, groups: Any, time: Any, task: str) -> Dataset:
     if len(table) != len(target):
         raise ValueError(f"X has {len(table)} rows but y has {len(target)}")
     notes: list[str] = []
+    given = list(table)
     if isinstance(groups, str):
         groups = table.pop(_existing(table, groups))
     if groups is not None:
@@ -48,38 +59,41 @@ def prepare(X: Any, y: Any, groups: Any, time: Any, task: str) -> Dataset:
             )
         groups = pd.factorize(np.asarray(groups))[0]
     clock = _clock(table, time, groups is not None, notes)
-    table = _without_labels(table, clock, notes)
+    unused = _labels(table, clock)
+    notes += [f"Left out {name!r}: {reason}." for name, reason in unused.items()]
+    rows = _usable_rows(target, None if clock is None else table[clock], notes)
+    table = table.iloc[rows].reset_index(drop=True)
+    target = target.iloc[rows].reset_index(drop=True)
+    inputs = table.drop(columns=list(unused))
 
-    usable = target.notna().to_numpy()
-    if not usable.all():
-        notes.append(f"Left out {np.count_nonzero(~usable):,} rows that have no target.")
-    if clock is not None and (undated := usable & table[clock].isna().to_numpy()).any():
-        notes.append(f"Left out {np.count_nonzero(undated):,} rows that have no {clock!r}.")
-        usable = usable & ~undated
-    rows = np.flatnonzero(usable)
-    table, target = (
-        table.iloc[rows].reset_index(drop=True),
-        target.iloc[rows].reset_index(drop=True),
-    )
     classification = _is_classification(target, task, notes)
-    _refuse_infinities(table, target)
-    if gaps := int(table.isna().sum().sum()):
+    _refuse_infinities(inputs, target)
+    if gaps := int(inputs.isna().sum().sum()):
         notes.append(f"{gaps:,} missing inputs are filled in from each training fold.")
-    if not classification:
-        target = target.astype(float)
-    notes += _near_copies(table, target, classification) + _near_spellings(table, target)
+    target = target if classification else target.astype(float)
+    notes += _near_copies(inputs, target, classification) + _near_spellings(inputs, target)
     return Dataset(
-        table,
-        target.astype(str).to_numpy(str)
-        if classification and not is_numeric_dtype(target)
-        else target.to_numpy(),
+        inputs,
+        table[[name for name in unused if unused[name] == _FREE_TEXT]],
+        target.to_numpy() if is_numeric_dtype(target) else target.to_numpy(object).astype(str),
         rows,
         "target" if target.name is None else str(target.name),
         classification,
         None if groups is None else groups[rows],
         None if clock is None else pd.factorize(table[clock], sort=True)[0],
         notes,
+        list(inputs.select_dtypes(["number", "bool"])) == given,
     )
+
+
+def _usable_rows(target: pd.Series, clock: pd.Series | None, notes: list[str]) -> NDArray:
+    usable = target.notna().to_numpy()
+    if not usable.all():
+        notes.append(f"Left out {np.count_nonzero(~usable):,} rows that have no target.")
+    if clock is not None and (undated := usable & clock.isna().to_numpy()).any():
+        notes.append(f"Left out {np.count_nonzero(undated):,} rows that have no {clock.name!r}.")
+        usable = usable & ~undated
+    return np.flatnonzero(usable)
 
 
 def _as_table(X: Any) -> pd.DataFrame:
@@ -91,6 +105,15 @@ def _as_table(X: Any) -> pd.DataFrame:
     for name, column in table.items():
         if isinstance(column.dtype, pd.PeriodDtype):
             table[name] = column.dt.to_timestamp()
+        elif (
+            column.dtype.kind in "OUT"
+            and column.count()
+            and all(map(is_date, column.dropna().head(20).astype(str)))
+        ):
+            cells = column.astype(object).fillna("").astype(str).tolist()
+            table[name] = (
+                Column(str(name), cells, range(1, len(cells) + 1)).typed(Conventions()).array
+            )
     if isinstance(table.index, pd.DatetimeIndex):
         table = table.reset_index(names=table.index.name or "date")
     named = isinstance(X, pd.DataFrame | pd.Series) and not isinstance(table.columns, pd.RangeIndex)
@@ -122,7 +145,10 @@ def _clock(table: pd.DataFrame, time: Any, grouped: bool, notes: list[str]) -> s
     if time != "auto":
         if grouped:
             raise ValueError("Give groups or time, not both")
-        return _existing(table, time)
+        column = table[_existing(table, time)]
+        if column.dtype.kind in "OUT" and not getattr(column.dtype, "ordered", False):
+            raise ValueError(f"{time!r} is text, which has no order in time; give dates or numbers")
+        return time
     dates = [n for n, c in table.items() if is_datetime64_any_dtype(c) and c.nunique() > 1]
     # Spreadsheets' day numbers and seconds since 1970 put rows in the same order as dates.
     dates += [n for n, c in table.items() if n.lower() in _CLOCK_NAMES and is_numeric_dtype(c)]
@@ -131,8 +157,8 @@ def _clock(table: pd.DataFrame, time: Any, grouped: bool, notes: list[str]) -> s
     return dates[0] if dates and not grouped else None
 
 
-def _without_labels(table: pd.DataFrame, clock: str | None, notes: list[str]) -> pd.DataFrame:
-    """Leave out columns that only name the row: in a sorted file they give the target away."""
+def _labels(table: pd.DataFrame, clock: str | None) -> dict[str, str]:
+    """Columns that only name the row, and why. In a sorted file they give the target away."""
     reasons = {}
     for name, column in table.items():
         if name == clock or is_datetime64_any_dtype(column):
@@ -141,34 +167,26 @@ def _without_labels(table: pd.DataFrame, clock: str | None, notes: list[str]) ->
             reasons[name] = "it is empty"
         elif not is_numeric_dtype(column):
             if column.nunique() > max(column.count() / 2, 20):
-                reasons[name] = "it is text that differs in most rows"
-        elif table.shape[1] > 1 and _numbers_rows(
-            str(name), column.to_numpy(float, na_value=np.nan)
-        ):
+                reasons[name] = _FREE_TEXT
+        elif table.shape[1] > 1 and _numbers_rows(name, column):
             reasons[name] = "it numbers the rows"
-    notes += [f"Left out {name!r}: {reason}." for name, reason in reasons.items()]
-    if len(reasons) == table.shape[1]:
-        raise ValueError(f"No input columns are left. {' '.join(notes)}")
-    return table.drop(columns=list(reasons))
+    return reasons
 
 
-def _numbers_rows(name: str, values: NDArray) -> bool:
+def _numbers_rows(name: str, column: pd.Series) -> bool:
     """0 or 1 up to n in any order; or distinct whole numbers under a name such as "id"."""
-    ordered = np.sort(values)
-    if len(values) < 5 or (ordered % 1 != 0).any() or not np.diff(ordered).all():
+    ordered = np.sort(column.to_numpy(float, na_value=np.nan))
+    if len(ordered) < 5 or (ordered % 1 != 0).any() or not np.diff(ordered).all():
         return False
-    counts = ordered[0] in (0, 1) and ordered[-1] - ordered[0] == len(values) - 1
-    word = name.lower().replace("_", " ").replace(".", "").split() or [""]
-    return counts or word[-1] in ("id", "index", "row", "no", "#") or word[0] == "unnamed:"
+    counts = ordered[0] in (0, 1) and ordered[-1] - ordered[0] == len(ordered) - 1
+    return counts or bool(_LABEL_NAME.search(name))
 
 
 def _is_classification(target: pd.Series, task: str, notes: list[str]) -> bool:
     if task not in ("auto", "regression", "classification"):
         raise ValueError(f"task must be 'auto', 'regression' or 'classification', got {task!r}")
-    name, distinct = (
-        "The target" if target.name is None else f"The target {target.name!r}",
-        target.nunique(),
-    )
+    name = "The target" if target.name is None else f"The target {target.name!r}"
+    distinct = target.nunique()
     if is_datetime64_any_dtype(target):
         raise ValueError(f"{name} holds dates; choose another column")
     if distinct < 2:

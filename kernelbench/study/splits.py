@@ -57,6 +57,11 @@ class Rules:
         tested = np.isin(units, chosen)
         return np.flatnonzero(~tested), np.flatnonzero(tested)
 
+    def blocks(self, rows: NDArray) -> NDArray:
+        """Labels under which rows count as one observation: their units, or ten spans of time."""
+        units = np.unique(self.units[rows], return_inverse=True)[1]
+        return units * 10 // (units.max() + 1) if self.ordered else units
+
     def _shuffled(self, units: NDArray, seed: int) -> NDArray:
         order = np.random.default_rng(seed).permutation(units.max() + 1)
         if self.strata is None:
@@ -73,7 +78,7 @@ class Protocol:
 
 
 def plan_splits(data: Dataset, cv: Any, repeats: int, seed: int) -> Protocol:
-    table = data.X.assign(**{"\0target": data.y})
+    table = (data.X if data.X.shape[1] else data.free_text).assign(**{"\0target": data.y})
     copies = pd.factorize(pd.util.hash_pandas_object(table, index=False))[0]
     strata = pd.factorize(data.y)[0] if data.classification else None
     ordered = data.times is not None or isinstance(cv, TimeSeriesSplit)
@@ -84,17 +89,7 @@ def plan_splits(data: Dataset, cv: Any, repeats: int, seed: int) -> Protocol:
     if not isinstance(cv, int | float | np.number):
         if repeats != 1:
             raise ValueError("repeats applies only when cv is a number")
-        splitter = check_cv(cv, data.y, classifier=data.classification)
-        splits = [
-            (np.asarray(a), np.asarray(b)) for a, b in splitter.split(data.X, data.y, data.groups)
-        ]
-        notes = [f"{len(splits)} folds from your splitter."]
-        leaked = np.concatenate([np.isin(copies[test], copies[train]) for train, test in splits])
-        if leaked.any():
-            notes.append(
-                f"{leaked.mean():.0%} of test rows have a copy in training, which flatters."
-            )
-        return Protocol(splits, rules, notes)
+        return _from_splitter(data, cv, rules, copies)
 
     if not (int(cv) >= 2 if isinstance(cv, Integral) else 0 < float(cv) < 1):
         raise ValueError(f"cv must be 2 or more folds, or a test share between 0 and 1, got {cv!r}")
@@ -111,15 +106,28 @@ def plan_splits(data: Dataset, cv: Any, repeats: int, seed: int) -> Protocol:
     if isinstance(cv, Integral):
         splits, shape = [split for s in seeds for split in rules.folds(int(cv), s)], f"{cv} folds"
     else:
-        splits, shape = (
-            [rules.holdout(float(cv), s) for s in seeds],
-            f"One split with {float(cv):.0%} held out",
-        )
+        splits = [rules.holdout(float(cv), s) for s in seeds]
+        shape = f"One split with {float(cv):.0%} held out"
     how = "shuffled" if data.groups is None else "keeping each group together"
     how = "in time order, each tested on rows later than all it trained on" if ordered else how
     notes = [f"{shape}, {how}" + (f", repeated {repeats} times." if repeats > 1 else ".")]
     if not ordered and (repeated := len(copies) - copies.max() - 1):
         notes.append(f"{repeated:,} rows repeat another; identical rows stay in one fold.")
+    return Protocol(splits, rules, notes)
+
+
+def _from_splitter(data: Dataset, cv: Any, rules: Rules, copies: NDArray) -> Protocol:
+    order = np.arange(len(copies))
+    if isinstance(cv, TimeSeriesSplit):
+        order = np.argsort(rules.units, kind="stable")
+    parts = check_cv(cv, data.y, classifier=data.classification).split(data.X, data.y, data.groups)
+    splits = [(order[train], order[test]) for train, test in parts]
+    notes = [f"{len(splits)} folds from your splitter."]
+    leaked = np.concatenate([np.isin(copies[test], copies[train]) for train, test in splits])
+    if leaked.any():
+        notes.append(f"{leaked.mean():.0%} of test rows have a copy in training, which flatters.")
+    if rules.ordered and any(rules.units[a].max() > rules.units[b].min() for a, b in splits):
+        notes.append("It trains on rows later than those it tests, which can flatter.")
     return Protocol(splits, rules, notes)
 
 

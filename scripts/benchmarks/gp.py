@@ -1,6 +1,6 @@
 """GPRegressor beside GPy, plain GPyTorch and scikit-learn.
 
-Usage: python scripts/benchmarks/gp.py [fits [DATA ...] | floor | predict | kin40k | sparse | ...]
+Usage: python scripts/benchmarks/gp.py [fits [DATA[:KERNEL] ...] | floor | predict | kin40k | sparse | ...]
 """
 
 import math
@@ -65,10 +65,11 @@ def within(seconds: float, fit: Callable[..., float], *arguments: Any) -> tuple[
 def fits(*names: str) -> None:
     print_header("data", "rows", "kernel", "ours", *PEERS, "vs fastest", "likelihood vs best")
     ratios = []
-    for name in names or ("yacht", "energy", "concrete", "airfoil", "red_wine", "kin8nm"):
+    for choice in names or ("yacht", "energy", "concrete", "airfoil", "red_wine", "kin8nm"):
+        name, _, only = choice.partition(":")
         X, _, y, _ = standardised_split(name, 4000 if name == "kin8nm" else 0.8)
-        for label, kernel in KERNELS.items():
-            seconds, model = timed(kb.GPRegressor(kernel, mean="zero").fit, X, y)
+        for label in [only] if only else KERNELS:
+            seconds, model = timed(kb.GPRegressor(KERNELS[label], mean="zero").fit, X, y)
             ours, patience = model.log_marginal_likelihood_value_, math.inf
             results = []
             for fit in PEERS.values():

@@ -190,7 +190,9 @@ class Forecaster(validation.KernelEstimator):
             return design.search_design(inputs, target, rows, dated)
         given = [] if self.periods is None else self.periods
         given = list(given) if pd.api.types.is_list_like(given) else [given]
-        seasons = [structure.Candidate(times.period_as_number(p, dated), True) for p in given]
+        seasons = [
+            structure.Candidate(times.period_as_number(p, self.series_.index), True) for p in given
+        ]
         return design.fit_design(inputs[rows], target[rows], seasons)
 
     def _rows(self, rows: NDArray) -> tuple[pd.Index, NDArray | None]:

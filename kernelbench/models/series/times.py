@@ -49,15 +49,21 @@ def as_numbers(index: pd.Index) -> NDArray:
     return (naive.to_numpy() - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
 
 
-def period_as_number(period: Any, dated: bool) -> float:
+def period_as_number(period: Any, index: pd.Index) -> float:
     """A number (days, for dates), a Timedelta, its text such as "7D", or a word such as "year"."""
+    value = period
     if not isinstance(period, Real):
-        if not dated:
+        if not is_dated(index):
             raise ValueError(f"The times are numbers, so a period must be one too, got {period!r}")
-        period = CALENDAR.get(period) or pd.Timedelta(period) / pd.Timedelta(days=1)
-    if not 0 < float(period) < np.inf:
-        raise ValueError(f"A period must be positive, got {period!r}")
-    return float(period)
+        value = CALENDAR.get(period) or pd.Timedelta(period) / pd.Timedelta(days=1)
+    # Uneven times can show a period as short as their closest spacings.
+    step = np.quantile(np.diff(np.unique(as_numbers(index))), 0.05)
+    if not 1.5 * step <= float(value) < np.inf:
+        unit = " days (for dates, a number counts days; or write 'year')" if is_dated(index) else ""
+        raise ValueError(
+            f"The period {period!r} is too short for times that are {step:g}{unit} apart"
+        )
+    return float(value)
 
 
 def following(index: pd.Index, count: int) -> pd.Index:

@@ -7,12 +7,14 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
+from gpytorch.kernels import PeriodicKernel
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from kernelbench import progress
+from kernelbench.kernels.adapters import Stock
 from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.rows import Rows, take_columns
 from kernelbench.kernels.stationary import Periodic
@@ -59,7 +61,7 @@ def backward(values: list[Tensor], slopes: list[Tensor]) -> None:
 
 
 def starting_noise(data: Observations) -> float:
-    return _NOISE_START * data.variance if data.noise is None else 0.0
+    return _NOISE_START * data.spread if data.noise is None else 0.0
 
 
 class _Objective:
@@ -77,7 +79,7 @@ class _Objective:
         scales = ("amplitude", "value", "outputscale", "weights")
         reach = np.array([_RANGE * (1 + name.endswith(scales)) for name in self.names])
         self.start, self.lower, self.upper = np.array(start), start - reach, start + reach
-        self.variance = likelihood.data.variance
+        self.variance = likelihood.data.spread
         if self.learns_noise:
             self.names.append("noise")
             self.start = np.append(self.start, math.log(noise / self.variance))
@@ -107,6 +109,8 @@ class _Objective:
     def __call__(self, point: NDArray) -> tuple[float, NDArray]:
         value, noise_slope = self.likelihood.evaluate(self.assign(point))
         for _, module, prior, closure, _ in self.priors:
+            if not prior.support.check(closure(module)).all():
+                return -math.inf, np.zeros_like(point)
             log_prior = prior.log_prob(closure(module)).sum()
             value += log_prior.item()
             if log_prior.requires_grad:
@@ -125,7 +129,18 @@ def _cycles(kernel: Kernel, x: Rows) -> dict[int, float]:
     if isinstance(kernel, Periodic):
         count = ((x[:].amax(0) - x[:].amin(0)) / kernel.period).max().item()
         return {id(kernel.raw_period): max(1.0, 3 * count)}
+    if isinstance(kernel, Stock):
+        periods = (m for m in kernel.module.modules() if isinstance(m, PeriodicKernel))
+        span = (x[:].amax(0) - x[:].amin(0)).max()
+        return {
+            id(m.raw_period_length): max(1.0, 3 * (span / m.period_length).max().item())
+            for m in periods
+        }
     return {key: count for part in kernel.parts for key, count in _cycles(part, x).items()}
+
+
+class _BadStartError(ValueError):
+    """Fatal to the first search; a later one is simply skipped."""
 
 
 class _Summit(NamedTuple):
@@ -151,7 +166,11 @@ def learn(
     def climb(start: NDArray, gain: float = _GAIN) -> None:
         values: list[float] = []
         inside = start.clip(objective.lower, objective.upper)
-        summits.append(_climb(objective, inside, max_iter, gain, values))
+        try:
+            summits.append(_climb(objective, inside, max_iter, gain, values))
+        except _BadStartError:
+            if not summits:
+                raise
         outcome.history += [(len(summits) - 1, value) for value in values]
 
     def best() -> _Summit:
@@ -190,12 +209,13 @@ def _climb(
         try:
             value, slope = objective(point)
         except NotPositiveDefiniteError:
-            if not values:
-                raise
             value, slope = math.nan, start
         if not (math.isfinite(value) and np.isfinite(slope).all()):
             if not values:
-                raise ValueError("The likelihood or its gradient is not finite at the start")
+                raise _BadStartError(
+                    "The likelihood cannot be computed at the kernel's starting values: one lies "
+                    "outside its prior, or the kernel is not valid; try kernels.check(kernel, X)"
+                )
             return 1.0, np.zeros_like(start)  # Worse than the start, so the line search retreats.
         values.append(value)
         slope = slope * objective.step

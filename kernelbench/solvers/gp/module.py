@@ -1,5 +1,6 @@
 """A fitted process as a GPyTorch model."""
 
+import copy
 import sys
 import threading
 from typing import Any
@@ -20,8 +21,8 @@ class ExactModel(gpytorch.models.ExactGP):
 
     def __init__(self, process: Process) -> None:
         data, posterior = process.data, process.posterior
-        super().__init__(data.x[:], data.y, _likelihood(process))
-        self.covar_module = posterior.kernel
+        super().__init__(data.x[:].clone(), data.y.clone(), _likelihood(process))
+        self.covar_module = copy.deepcopy(posterior.kernel)
         self.mean_module = gpytorch.means.ZeroMean()
         if data.constant_mean:
             self.mean_module = gpytorch.means.ConstantMean().to(data.y)

@@ -29,8 +29,13 @@ class Observations:
     @cached_property
     def variance(self) -> float:
         """The scale of the signal, which is never 0."""
-        spread = (self.y - self.offset).var(correction=0).item() if self.constant_mean else 0.0
-        return spread or self.y.square().mean().item() or 1.0
+        about_mean = (self.y - self.y[0]).var(correction=0).item() if self.constant_mean else 0.0
+        return about_mean or self.y.square().mean().item() or 1.0
+
+    @cached_property
+    def spread(self) -> float:
+        """The variance about y's own mean, which sets the noise's scale even with a zero mean."""
+        return (self.y - self.y[0]).var(correction=0).item() or self.variance
 
     def subset(self, rows: Index) -> "Observations":
         noise = None if self.noise is None else self.noise[rows]

@@ -52,6 +52,16 @@ class Process:
     @classmethod
     def fit(cls, kernel: Kernel, data: Observations, plan: Plan) -> "Process":
         """Learn ``kernel``'s hyperparameters, in place, and condition on the data."""
+        held = [] if plan.optimize else [raw for raw in kernel.parameters() if raw.requires_grad]
+        for raw in held:
+            raw.requires_grad_(False)
+        process = cls._fit(kernel, data, plan)
+        for raw in held:
+            raw.requires_grad_(True)
+        return process
+
+    @classmethod
+    def _fit(cls, kernel: Kernel, data: Observations, plan: Plan) -> "Process":
         tuning = data
         if plan.tune_rows is not None and plan.tune_rows < len(data):
             tuning = data.subset(_some_rows(data, plan.tune_rows, plan.random))
@@ -92,17 +102,10 @@ def _some_rows(data: Observations, count: int, random: np.random.Generator) -> t
 
 
 def _learn(likelihood: ExactLikelihood | SparseLikelihood, plan: Plan) -> Outcome:
-    kernel, data = likelihood.kernel, likelihood.data
-    noise = starting_noise(data)
-    if len(data) == 1:
+    noise = starting_noise(likelihood.data)
+    if len(likelihood.data) == 1:
         # One row is fitted perfectly by a variance of 0, which says nothing.
         return Outcome(noise)
-    held = [] if plan.optimize else [raw for raw in kernel.parameters() if raw.requires_grad]
-    for raw in held:
-        raw.requires_grad_(False)
     max_iter = plan.max_iter or (_MAX_SPARSE_ITER if likelihood.parameters else _MAX_ITER)
     scout = plan.scout and plan.optimize and plan.inducing is None
-    outcome = learn(likelihood, noise, max_iter, plan.n_restarts, plan.random, scout)
-    for raw in held:
-        raw.requires_grad_(True)
-    return outcome
+    return learn(likelihood, noise, max_iter, plan.n_restarts, plan.random, scout)

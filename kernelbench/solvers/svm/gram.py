@@ -16,8 +16,6 @@ from kernelbench.solvers.linalg import cholesky_with_jitter
 
 #: Applies (K + diag(shift))⁻¹ to a vector.
 Inverse: TypeAlias = Callable[[NDArray], NDArray]
-#: Keeps the shared blocks of all classes within about 12 kB a row.
-_SHARED_PAIR_ROWS = 1536
 
 
 class Gram(Protocol):
@@ -91,8 +89,6 @@ class PairGram:
         self._shared = shared
 
     def matrix(self, dtype: Any = np.float64) -> NDArray:
-        if len(self.diagonal) > _SHARED_PAIR_ROWS:
-            return self.subset(np.arange(len(self.diagonal))).matrix(dtype)
         for name, gram in self._classes.items():
             if (name, dtype) not in self._shared:
                 self._shared[name, dtype] = gram.matrix(dtype)

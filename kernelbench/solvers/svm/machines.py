@@ -57,18 +57,20 @@ def solve_machines(
     starts: Sequence[NDArray | None] | None = None,
 ) -> list[Solution]:
     class_blocks: dict[Any, NDArray] = {}
-    share = budget / worker_count(len(machines))
+    sizes = {m.rows[0]: m.split for m in machines} | {
+        m.rows[m.split]: len(m.rows) - m.split for m in machines
+    }
+    kept = 8 * sum(size**2 for size in sizes.values())
+    shares = len(machines) > 1 and kept <= budget / 4
+    share = (budget - kept * shares) / worker_count(len(machines))
     with progress.task("Fitting SVMs", len(machines) if len(machines) > 1 else None) as task:
 
         def solve_one(number: int) -> Solution:
             rows, problem, split = machines[number]
-            part = gram
-            if len(machines) > 1:
-                part = (
-                    PairGram(gram, rows, split, class_blocks)
-                    if isinstance(gram, KernelGram)
-                    else gram.subset(rows)
-                )
+            if shares and isinstance(gram, KernelGram):
+                part: Gram = PairGram(gram, rows, split, class_blocks)
+            else:
+                part = gram.subset(rows) if len(machines) > 1 else gram
             solution = solve(problem, part, share, starts[number] if starts else None)
             task.advance()
             return solution

@@ -12,86 +12,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from kernelbench import progress
-from kernelbench.kernels.base import Kernel, Pairs
-from kernelbench.kernels.combinations import Scaled, WeightedSum
-from kernelbench.kernels.rows import Rows, fill, fill_symmetric, lower_tiles, zeros
-from kernelbench.solvers.svm.gram import Gram, KernelGram, StoredGram
+from kernelbench.solvers.svm.bank import KernelBank
+from kernelbench.solvers.svm.gram import Gram, StoredGram
 from kernelbench.solvers.svm.machines import Machine, solve_machines
 from kernelbench.solvers.svm.problem import NotCertifiedError, Solution
 from kernelbench.solvers.threads import quiet_blas
 
 _MOST_ROUNDS = 200
-
-
-class KernelBank:
-    """The kernels on the training rows. The budget decides: all stored, their sum, or none."""
-
-    def __init__(
-        self, kernels: list[Kernel], x: Rows, row_weights: NDArray, normalize: bool, budget: float
-    ) -> None:
-        self.x, self.kernels, self.spare = x, kernels, budget
-        n, self._stack = len(x), None
-        self.grams: list[Gram] = [KernelGram(kernel, x) for kernel in kernels]
-        self._sum = zeros(n, n) if 8 * n * n <= budget / 2 else None
-        self.spare -= 0 if self._sum is None else self._sum.nbytes
-        if self._sum is not None and self._sum.nbytes * (len(kernels) + 1) <= 0.75 * budget:
-            self._stack = zeros(len(kernels), n * n)
-            self.spare -= self._stack.nbytes
-            with torch.no_grad():
-                for kernel, row in zip(kernels, self._stack, strict=True):
-                    fill(row.view(n, n), kernel.bind(Pairs(x, x)))
-            self.grams = [StoredGram(row.view(n, n).numpy()) for row in self._stack]
-        self.scales, self.usable = np.ones(len(kernels)), np.ones(len(kernels), bool)
-        if normalize:
-            shares = row_weights / row_weights.sum()
-            sizes = np.array([(gram.diagonal * shares).sum() for gram in self.grams])
-            variances = sizes - [self._mean_entry(k, shares) for k in range(len(kernels))]
-            if (varies := variances > 1e-12 * sizes).any():
-                self.usable = varies
-                self.scales[varies] = 1 / variances[varies]
-            self.kernels = [
-                Scaled(kernel, scale, fixed="amplitude")
-                for kernel, scale in zip(kernels, self.scales, strict=True)
-            ]
-
-    def kernel(self, weights: NDArray, p: float) -> Kernel:
-        return WeightedSum(self.kernels, weights, p)
-
-    def combined(self, weights: NDArray) -> Gram:
-        """Valid until the next call."""
-        if self._sum is None:
-            return KernelGram(self.kernel(weights, 1), self.x)
-        if self._stack is None:
-            with torch.no_grad():
-                block = self.kernel(weights, 1).bind(Pairs(self.x, self.x))
-            return StoredGram(fill_symmetric(self._sum, block).numpy())
-        total = self._sum.view(-1).zero_()
-        if np.count_nonzero(weights) > len(weights) / 2:
-            torch.mv(self._stack.T, torch.from_numpy(weights * self.scales), out=total)
-        else:
-            for k in np.flatnonzero(weights):
-                total.add_(self._stack[k], alpha=weights[k] * self.scales[k])
-        return StoredGram(self._sum.numpy())
-
-    def products(self, rows: NDArray, beta: NDArray) -> NDArray:
-        """K_k[rows][:, rows] @ beta, a column for each kernel."""
-        return np.column_stack([gram.subset(rows).dot(beta) for gram in self.grams]) * self.scales
-
-    @torch.no_grad()
-    def _mean_entry(self, k: int, shares: NDArray) -> float:
-        if self._stack is not None:
-            return float((self.grams[k].dot(shares) * shares).sum())
-        block, w, total = self.kernels[k].bind(Pairs(self.x, self.x)), torch.from_numpy(shares), 0.0
-        for rows, columns in lower_tiles(len(shares)):
-            sums = w[rows] * (block(rows, columns) @ w[columns])
-            on_diagonal = columns.stop - columns.start if rows.start == columns.start else 0
-            total += (2 * sums.sum() - sums[:on_diagonal].sum()).item()
-        return total
 
 
 @dataclass(frozen=True)
