@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from lab_output import Output
+from PIL import Image
 from sklearn.datasets import load_iris
 
 import kernelbench as kb
@@ -65,3 +66,5 @@ if __name__ == "__main__":
     (ROOT / "docs" / "figures").mkdir(exist_ok=True)
     for draw in (readme, labs, kernels_and_classes, study, series):
         draw(Output(ROOT / "docs" / "figures"))
+    for path in (ROOT / "docs" / "figures").glob("*.png"):
+        Image.open(path).convert("RGB").quantize(method=Image.Quantize.FASTOCTREE).save(path)

@@ -30,7 +30,7 @@ def predicted_vs_observed(result: Any, models: Any = None, ax: Axes | None = Non
     low, high = np.quantile([*ax.get_xlim(), *ax.get_ylim()], [0, 1])
     ax.plot([low, high], [low, high], color=style.INK, linewidth=0.8)
     ax.set(xlim=(low, high), ylim=(low, high))
-    return style.finish(ax, f"observed {result.target}", "predicted")
+    return _finish_clouds(ax, f"observed {result.target}", "predicted")
 
 
 def residuals(result: Any, models: Any = None, ax: Axes | None = None) -> Axes:
@@ -45,7 +45,7 @@ def residuals(result: Any, models: Any = None, ax: Axes | None = None) -> Axes:
             style.text(name, 30),
         )
     ax.axhline(0, color=style.INK, linewidth=0.8)
-    return style.finish(ax, f"predicted {result.target}", "observed − predicted")
+    return _finish_clouds(ax, f"predicted {result.target}", "observed − predicted")
 
 
 def calibration(result: Any, models: Any = None, ax: Axes | None = None) -> Axes:
@@ -129,3 +129,11 @@ def _cloud(ax: Axes, x: Any, y: Any, number: int, label: str) -> None:
     many = len(x) > 2000
     look: dict[str, Any] = style.marks(number) | {"alpha": 0.3 if many else 0.6, "linewidths": 0}
     ax.scatter(x, y, 5 if many else 11, label=label, rasterized=many, **look)
+
+
+def _finish_clouds(ax: Axes, xlabel: str, ylabel: str) -> Axes:
+    """One model is named in the title, and several in a legend."""
+    labels = ax.get_legend_handles_labels()[1]
+    if len(labels) == 1:
+        ax.set_title(labels[0])
+    return style.finish(ax, xlabel, ylabel, legend=len(labels) > 1)

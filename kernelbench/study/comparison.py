@@ -152,6 +152,8 @@ class Comparison:
         for name in summary:
             if name in (self.metric, f"train_{self.metric}", "mae"):
                 text[name] = summary[name].map(_significant)
+            if name == "fit_seconds":
+                text[name] = summary[name].map("{:.2f}".format)
             if f"{name}_se" in summary:
                 text[name] += summary[f"{name}_se"].map(lambda value: f" ± {value:.2g}")
         text = text.drop(columns=[name for name in text if name.endswith("_se")])

@@ -1,6 +1,6 @@
 """SVC and SVR beside LIBSVM (through scikit-learn) and scikit-learn-intelex.
 
-Usage: python scripts/benchmarks/svm.py [design | cases | search | size]
+Usage: python scripts/benchmarks/svm.py [design | cases | narrow | search | size]
 """
 
 from typing import Any
@@ -115,6 +115,11 @@ def cases() -> None:
     race(CASES, epsilon=0.1)
 
 
+def narrow() -> None:
+    """Narrow kernels make most rows free support vectors, which must be factorised together."""
+    race([(name, "rbf", 1) for name in ("spambase", "kin8nm")], epsilon=0.1, gamma=1.0)
+
+
 def search() -> None:
     X, _, y, _ = standardised_split("airfoil")
     gammas, Cs, epsilons = [0.1, 0.3, 1, 3], [1, 10, 100, 1000], [0.03, 0.1, 0.3]
@@ -143,4 +148,4 @@ def size() -> None:
 
 if __name__ == "__main__":
     kb.SVR().fit([[0], [1], [2]], [0, 1, 4])  # Loads the compiled code.
-    run_parts({"design": design, "cases": cases, "search": search, "size": size})
+    run_parts({"design": design, "cases": cases, "narrow": narrow, "search": search, "size": size})

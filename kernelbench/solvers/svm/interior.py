@@ -11,14 +11,14 @@ P, G and A are operators, and the KKT step is one factorisation of K plus a diag
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import cvxopt
 import numpy as np
 from numpy.typing import NDArray
 
 from kernelbench import progress
-from kernelbench.solvers.svm.gram import ExplicitGram, StoredGram
+from kernelbench.solvers.svm.gram import ExplicitGram, Inverse, StoredGram
 from kernelbench.solvers.svm.problem import Problem
 
 
@@ -34,6 +34,15 @@ class Scales:
     rounding: float
     #: The relative accuracy asked of cvxopt.
     accuracy: float
+
+
+class Answer(NamedTuple):
+    """cvxopt's solution, put exactly on the bounds that it is heading for, or has reached."""
+
+    snapped: NDArray
+    cautious: NDArray
+    #: Its last factorisation: of K plus a diagonal that is tiny for free rows, huge for others.
+    inverse: Inverse | None
 
 
 @dataclass(frozen=True)
@@ -75,11 +84,8 @@ class _Sides:
 
 def solve_reduced(
     problem: Problem, gram: ExplicitGram, beta: NDArray, errors: NDArray, scales: Scales
-) -> tuple[NDArray, NDArray]:
-    """cvxopt's solution, put exactly on the bounds that it is heading for, and on those it reached.
-
-    ``errors`` are the residuals less the intercept.
-    """
+) -> Answer:
+    """``errors`` are the residuals less the intercept."""
     reach, span = scales.reach, scales.span
     sides = _Sides.of(problem, beta, errors, reach)
     m = len(sides.value)
@@ -102,6 +108,7 @@ def solve_reduced(
         x = _view(x)
         _accumulate(out, alpha, np.concatenate([-x, x]) if trans == "N" else x[m:] - x[:m], beta)
 
+    latest: list[Inverse] = []
     answer = cvxopt.solvers.qp(
         apply_P,
         cvxopt.matrix(sides.gradient),
@@ -109,7 +116,7 @@ def solve_reduced(
         cvxopt.matrix(room),
         cvxopt.matrix(1.0, (1, m)),
         cvxopt.matrix(0.0),
-        kktsolver=_kkt_solver(sides, gram),
+        kktsolver=_kkt_solver(sides, gram, latest),
         initvals=start,
         options={
             "show_progress": False,
@@ -129,10 +136,10 @@ def solve_reduced(
         upper_or_value = np.where(to_bound[m:], sides.upper, value)
         return sides.merge(np.where(to_bound[:m], sides.lower, upper_or_value))
 
-    return snapped(heading), snapped(reached)
+    return Answer(snapped(heading), snapped(reached), latest[0] if latest else None)
 
 
-def _kkt_solver(sides: _Sides, gram: ExplicitGram) -> Callable[..., Any]:
+def _kkt_solver(sides: _Sides, gram: ExplicitGram, latest: list[Inverse]) -> Callable[..., Any]:
     """cvxopt's ``kktsolver``: eliminate z, then second sides, then the equality constraint."""
     m, n, twice = len(sides.value), sides.n_rows, sides.twice
     work = np.empty((n, n)) if isinstance(gram, StoredGram) else None
@@ -148,6 +155,7 @@ def _kkt_solver(sides: _Sides, gram: ExplicitGram) -> Callable[..., Any]:
             both = first + second
             shift[twice] = first * second / both
         inverse = gram.inverse(shift[:n], work)
+        latest[:] = [inverse]
         balance = inverse(ones)
         balance_sum = balance.sum()
         if not 0 < balance_sum < np.inf:

@@ -4,6 +4,8 @@ With the other variables on their bounds, the free ones solve a linear system. A
 solution stops where a variable meets a bound, so the objective never rises and nothing cycles.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,7 +13,8 @@ from kernelbench import progress
 from kernelbench.solvers.svm.gram import ExplicitGram, Inverse
 from kernelbench.solvers.svm.problem import Problem
 
-_REFINEMENTS = 3
+#: Below this many free rows, a new factorisation costs less than the extra refinements.
+_WORTH_REUSING = 600
 
 
 def polish(
@@ -22,82 +25,107 @@ def polish(
     total: float,
     rounding: float,
     most_steps: int,
+    nearly: Inverse | None,
 ) -> tuple[NDArray, bool]:
-    """Improve ``beta``, which comes to sum to ``total``. Tells whether it reached the optimum."""
-    beta, residual = beta.copy(), residual.copy()
-    direction = np.sign(beta)
+    """Improve ``beta``, which comes to sum to ``total``. Tells whether it reached the optimum.
+
+    ``nearly`` is cvxopt's last factorisation, which is tried first as it is often close enough.
+    """
+    point = _Point(problem, gram, beta.copy(), residual.copy(), np.sign(beta), total, rounding)
     free = problem.is_free(beta)
+    nearly = nearly if np.count_nonzero(free) > _WORTH_REUSING else None
     for _ in range(most_steps):
         progress.checkpoint()
-        rows = np.flatnonzero(free)
-        if len(rows):
-            blocked = _move(problem, gram, beta, residual, rows, direction[rows], total, rounding)
-            if len(blocked):
-                free[blocked] = False
+        if len(rows := np.flatnonzero(free)):
+            inverse = _restricted(nearly, rows, len(free)) if nearly else _exact(gram, rows)
+            blocked, settled = point.move(rows, inverse)
+            free[blocked] = False
+            if len(blocked) or (nearly and not settled):
+                nearly = None
                 continue
-        slopes = problem.slopes(beta, residual)
-        shortfall = total - beta.sum()
-        if not len(rows) and abs(shortfall) > 1e-14 * np.abs(beta).max():
+        if not len(released := point.release(free)):
+            return balanced(problem, point.beta, total), True
+        free[released], nearly = True, None
+    return balanced(problem, point.beta, total), False
+
+
+def _exact(gram: ExplicitGram, rows: NDArray) -> Inverse:
+    # The ridge lets repeated rows and low ranks factorise; refinement takes its effect away.
+    ridge = 1e-15 * len(rows) * gram.diagonal.max() + 1e-100
+    return gram.subset(rows).inverse(np.full(len(rows), ridge))
+
+
+def _restricted(inverse: Inverse, rows: NDArray, size: int) -> Inverse:
+    return lambda vector: inverse(np.bincount(rows, vector, size))[rows]
+
+
+@dataclass(frozen=True)
+class _Point:
+    """β and its residuals, which change in place. ``direction`` is the side of 0 that β is on."""
+
+    problem: Problem
+    gram: ExplicitGram
+    beta: NDArray
+    residual: NDArray
+    direction: NDArray
+    total: float
+    rounding: float
+
+    def move(self, rows: NDArray, inverse: Inverse) -> tuple[NDArray, bool]:
+        """Refine these rows. Returns any that met a bound, and whether the rest have settled."""
+        problem, beta, direction = self.problem, self.beta, self.direction[rows]
+        lower, upper = problem.lower[rows], problem.upper[rows]
+        # A row that ends a rounding error inside the margin costs C times that error, and outside
+        # it only β times. Where C is far above β, aim just outside.
+        far_from_bound = np.abs(beta[rows]) < 1e-3 * (upper - lower)
+        target = direction * (problem.epsilon - self.rounding * far_from_bound)
+        if problem.epsilon:
+            lower, upper = np.where(direction > 0, 0, lower), np.where(direction > 0, upper, 0)
+        balance = inverse(np.ones(len(rows)))
+        balance /= balance.sum()
+        last = np.inf
+        while True:
+            errors = self.residual[rows] - target
+            errors -= errors.mean()
+            size = np.abs(errors).max()
+            if last < np.inf and not self.rounding / 4 < size < last / 10:
+                return rows[:0], size <= 4 * self.rounding
+            last, step = size, inverse(errors)
+            step -= step.sum() * balance
+            step += (self.total - beta.sum() - step.sum()) * balance
+            if len(blocked := self._step(rows, step, np.where(step > 0, upper, lower))):
+                return blocked, False
+
+    def _step(self, rows: NDArray, step: NDArray, limit: NDArray) -> NDArray:
+        """Go as far along ``step`` as the limits allow, and return the rows that reach theirs."""
+        before = self.beta[rows]
+        room = np.divide(limit - before, step, out=np.full(len(rows), np.inf), where=step != 0)
+        length = min(1.0, room.min())
+        moved = before + length * step
+        blocked = np.abs(moved - limit) <= 1e-14 * np.maximum(np.abs(moved), np.abs(before))
+        blocked |= room <= length
+        self.beta[rows] = np.where(blocked, limit, moved)
+        self.residual[:] -= self.gram.dot(
+            np.bincount(rows, self.beta[rows] - before, len(self.beta))
+        )
+        return rows[blocked]
+
+    def release(self, free: NDArray) -> NDArray:
+        """The rows that most want to leave their bounds; none at the optimum."""
+        problem, beta = self.problem, self.beta
+        slopes, shortfall = problem.slopes(beta, self.residual), self.total - beta.sum()
+        if not free.any() and abs(shortfall) > 1e-14 * np.abs(beta).max():
             rising = np.full(len(beta), shortfall > 0)
             released = np.array([slopes.up.argmax() if shortfall > 0 else slopes.down.argmin()])
         else:
-            on_margin = residual[rows] - problem.epsilon * direction[rows]
-            level = on_margin.mean() if len(rows) else slopes.intercept
+            on_margin = (self.residual - problem.epsilon * self.direction)[free]
+            level = on_margin.mean() if free.any() else slopes.intercept
             rising = slopes.up > level
             pressure = np.where(free, 0, np.maximum(slopes.up - level, level - slopes.down))
-            if pressure.max() <= 4 * rounding:
-                return balanced(problem, beta, total), True
-            released = np.flatnonzero(pressure > max(4 * rounding, pressure.max() / 10))
-        free[released] = True
+            released = np.flatnonzero(pressure > max(4 * self.rounding, pressure.max() / 10))
         at_zero = released[beta[released] == 0]
-        direction[at_zero] = np.where(rising[at_zero], 1.0, -1.0)
-    return balanced(problem, beta, total), False
-
-
-def _move(
-    problem: Problem,
-    gram: ExplicitGram,
-    beta: NDArray,
-    residual: NDArray,
-    rows: NDArray,
-    direction: NDArray,
-    total: float,
-    rounding: float,
-) -> NDArray:
-    """Move ``beta[rows]`` towards their optimum, in place. Returns the rows that met a bound."""
-    lower, upper = problem.lower[rows], problem.upper[rows]
-    # A row that ends a rounding error inside the margin costs C times that error, and outside
-    # it only β times. Where C is far above β, aim just outside.
-    slack = np.abs(beta[rows]) < 1e-3 * (upper - lower)
-    target = direction * (problem.epsilon - rounding * slack)
-    if problem.epsilon:
-        lower, upper = np.where(direction > 0, 0, lower), np.where(direction > 0, upper, 0)
-    # The ridge lets repeated rows and low ranks factorise; refinement takes its effect away.
-    ridge = 1e-15 * len(rows) * gram.diagonal.max() + 1e-100
-    inverse: Inverse = gram.subset(rows).inverse(np.full(len(rows), ridge))
-    balance = inverse(np.ones(len(rows)))
-    balance /= balance.sum()
-    for refinement in range(_REFINEMENTS):
-        errors = residual[rows] - target
-        errors -= errors.mean()
-        if refinement and np.abs(errors).max() <= rounding / 4:
-            break
-        step = inverse(errors)
-        step -= step.sum() * balance
-        step += (total - beta.sum() - step.sum()) * balance
-        limit = np.where(step > 0, upper, lower)
-        room = np.divide(limit - beta[rows], step, out=np.full(len(rows), np.inf), where=step != 0)
-        length = min(1.0, room.min())
-        moved = (beta[rows] + length * step).clip(lower, upper)
-        blocked = np.abs(moved - limit) <= 1e-14 * np.abs(moved).clip(np.abs(beta[rows]))
-        blocked |= room <= length
-        change = np.zeros_like(beta)
-        change[rows] = np.where(blocked, limit, moved) - beta[rows]
-        beta[rows] = np.where(blocked, limit, moved)
-        residual -= gram.dot(change)
-        if blocked.any():
-            return rows[blocked]
-    return rows[:0]
+        self.direction[at_zero] = np.where(rising[at_zero], 1.0, -1.0)
+        return released
 
 
 def balanced(problem: Problem, beta: NDArray, total: float) -> NDArray:

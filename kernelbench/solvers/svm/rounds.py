@@ -112,7 +112,7 @@ def _solve_rows(
     slopes = part.slopes(start, residual)
     errors, total = residual - slopes.intercept, start.sum() - beta.sum()
     scales = replace(scales, reach=max(scales.reach, slopes.violation))
-    snapped, cautious = solve_reduced(part, reduced, start, errors, scales)
+    snapped, cautious, inverse = solve_reduced(part, reduced, start, errors, scales)
 
     def errors_at(candidate: NDArray) -> NDArray:
         return errors - reduced.dot(candidate - start)
@@ -121,11 +121,11 @@ def _solve_rows(
         return part.slopes(candidate, errors_at(candidate)).violation
 
     # Each step is a factorisation. Many are needed only if cvxopt could not tell bound from free.
-    steps = (
-        20 if scales.accuracy == _ACCURACIES[0] else max(20, min(500, 10**10 // len(rows) ** 3 * 5))
-    )
+    steps = 20
+    if scales.accuracy < _ACCURACIES[0]:
+        steps = int(np.clip(5e10 / len(rows) ** 3, 20, 500))
     answer, finished = polish(
-        part, reduced, snapped, errors_at(snapped), total, scales.rounding, steps
+        part, reduced, snapped, errors_at(snapped), total, scales.rounding, steps, inverse
     )
     if finished:
         return answer, True

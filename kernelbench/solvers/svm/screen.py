@@ -19,6 +19,8 @@ from kernelbench.solvers.svm.problem import Problem, Slopes
 # None of these affects the answer, and the time is flat around each of them.
 #: Screening ends at this violation, relative to the range of the targets.
 _TOLERANCE = 1e-4
+#: From this many undecided rows on, factorising them is most of the work.
+_LARGE = 1000
 #: Rows in a working set, beside twice the free ones.
 _WORKING_SET = 768
 #: A subset is improved until its violation is this share of what it was.
@@ -49,10 +51,12 @@ def screen(
         # With a tiny C the model barely moves, and violations must be small beside that.
         scale = min(span, float(np.ptp(problem.y - residual)) or span)
         tolerance = max(_TOLERANCE * scale, 1e-12 * span)
-        reach = max(slopes.violation, tolerance)
-        search.allowed = _interior_point_cost(gram, len(undecided(problem, beta, slopes, reach)))
+        rows = undecided(problem, beta, slopes, max(slopes.violation, tolerance))
+        search.allowed = _interior_point_cost(gram, len(rows))
+        if search.spent < search.allowed / 20 and len(rows) > _LARGE:
+            tolerance /= 100  # SMO is racing ahead, and every digit spares cvxopt a factorisation.
         if slopes.violation <= 2 * tolerance or search.spent >= search.allowed:
-            return slopes, reach
+            return slopes, max(slopes.violation, tolerance)
         progress.report(f"screening, violation {slopes.violation / span:.0e}")
         gram = search.advance(problem, gram, beta, residual, slopes, tolerance)
 
