@@ -1,6 +1,6 @@
 """GPRegressor beside GPy, plain GPyTorch and scikit-learn.
 
-Usage: python scripts/benchmarks/gp.py [fits [DATA[:KERNEL] ...] | floor | predict | kin40k | sparse | ...]
+Usage: python scripts/benchmarks/gp.py [fits [DATA[:KERNEL] ...] | floor | predict | ...]
 """
 
 import math
