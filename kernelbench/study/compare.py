@@ -3,6 +3,7 @@
 import inspect
 import json
 import os
+import secrets
 import time as clock
 from pathlib import Path
 from typing import Any
@@ -72,13 +73,18 @@ def compare(
     -------
     Comparison
     """
-    seed = np.random.SeedSequence().entropy % 2**31 if random_state is None else random_state  # type: ignore[operator]
+    seed = secrets.randbelow(2**31) if random_state is None else random_state
     seed = validation.count("random_state", seed, 0)
     data = prepare(X, y, groups, time, task)
     protocol = plan_splits(data, cv, validation.count("repeats", repeats), seed)
     entrants = roster.resolve(models, data)
     facts = record(
-        data.fingerprint(), len(data.y), seed=seed, inputs=list(data.X), cv=str(cv), repeats=repeats
+        data.fingerprint(),
+        len(data.y),
+        seed=seed,
+        inputs=list(data.X),
+        cv=str(cv)[:200],
+        repeats=repeats,
     )
     jobs = [
         (batch, fold) for batch in roster.batches(entrants) for fold in range(len(protocol.splits))
@@ -143,20 +149,21 @@ def _run(
             started = clock.perf_counter()
             fitted = contestant(fold)
             seconds = clock.perf_counter() - started + fitted.borrowed_seconds
-            seen = fold.some(_TRAIN_SCORE_ROWS)
-            refit = np.ravel(fitted.model.predict(fitted.inputs(fold.table.iloc[seen])))
-            outcomes[name] = {
-                "train": float(np.mean(refit != fold.y[seen]))
-                if data.classification
-                else metrics.rmse(fold.y[seen], refit),
-                "fit_seconds": seconds,
-                "hyperparameters": {key: _as_json(value) for key, value in fitted.chosen.items()},
-                "test": {
-                    key: np.ravel(v).tolist()
-                    for key, v in _predict(fitted, table.iloc[test]).items()
-                },
-            }
+            outcomes[name] = _outcome(fitted, fold, table.iloc[test]) | {"fit_seconds": seconds}
     return number, outcomes
+
+
+def _outcome(fitted: Fitted, fold: Fold, held_out: pd.DataFrame) -> dict[str, Any]:
+    """In plain values, so that it can be kept as JSON."""
+    seen = fold.some(_TRAIN_SCORE_ROWS)
+    y, refit = fold.y[seen], np.ravel(fitted.model.predict(fitted.inputs(fold.table.iloc[seen])))
+    return {
+        "train": metrics.rmse(y, refit)
+        if fold.rules.strata is None
+        else float(np.mean(refit != y)),
+        "hyperparameters": {key: _as_json(value) for key, value in fitted.chosen.items()},
+        "test": {key: np.ravel(v).tolist() for key, v in _predict(fitted, held_out).items()},
+    }
 
 
 def _as_json(value: Any) -> Any:

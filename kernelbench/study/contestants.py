@@ -96,13 +96,10 @@ def svm(fold: Fold) -> Fitted:
 def svr_gp_kernel(fold: Fold) -> Fitted:
     reused = fold.fitted_gp is not None
     shared, seconds = _shared_gp(fold)
-    # The GP's amplitude over the target's variance puts C on the usual scale.
-    kernel = shared.model.kernel_.kernel
-    fitted = _tuned_svm(
-        fold,
-        [max(1.0, shared.model.kernel_.amplitude.item() / (fold.y.var() or 1.0)) * kernel],
-        shared.inputs,
-    )
+    # Relative to the target's variance, the GP's amplitude puts C on the usual scale.
+    learned = shared.model.kernel_
+    amplitude = max(1.0, learned.amplitude.item() / (fold.y.var() or 1.0))
+    fitted = _tuned_svm(fold, [amplitude * learned.kernel], shared.inputs)
     fitted.chosen["power"] = shared.chosen["power"]
     fitted.borrowed_seconds = seconds * reused
     return fitted

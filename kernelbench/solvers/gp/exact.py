@@ -14,7 +14,7 @@ from kernelbench import memory, progress
 from kernelbench.kernels.base import Kernel, Pairs
 from kernelbench.kernels.rows import fill, lower_tiles, zeros
 from kernelbench.solvers import linalg
-from kernelbench.solvers.gp.learning import backward
+from kernelbench.solvers.gp.objective import backward
 from kernelbench.solvers.gp.observations import Observations
 from kernelbench.solvers.gp.posterior import Posterior
 

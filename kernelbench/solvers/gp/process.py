@@ -11,7 +11,8 @@ from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.overlap import MinMax, Tanimoto
 from kernelbench.solvers.gp import exact
 from kernelbench.solvers.gp.exact import ExactLikelihood
-from kernelbench.solvers.gp.learning import Outcome, learn, starting_noise
+from kernelbench.solvers.gp.learning import Outcome, learn
+from kernelbench.solvers.gp.objective import starting_noise
 from kernelbench.solvers.gp.observations import Observations
 from kernelbench.solvers.gp.posterior import Posterior
 from kernelbench.solvers.gp.sparse import SparseLikelihood, choose_inducing

@@ -18,7 +18,7 @@ from kernelbench import progress
 from kernelbench.kernels.base import Kernel, Pairs
 from kernelbench.kernels.rows import ALL, Rows, spans, take_rows
 from kernelbench.solvers import linalg
-from kernelbench.solvers.gp.learning import backward
+from kernelbench.solvers.gp.objective import backward
 from kernelbench.solvers.gp.observations import Observations
 from kernelbench.solvers.gp.posterior import Posterior
 
