@@ -1,63 +1,44 @@
 import io
 import json
 import zipfile
-from pathlib import Path
 
 import gpytorch
 import numpy as np
-import pandas as pd
 import pytest
-import scipy.sparse
-from numpy.testing import assert_allclose, assert_array_equal
-from oracles import Cauchy, laplacian
-from sklearn.base import clone
+from numpy.testing import assert_allclose
+from oracles import laplacian
 from sklearn.model_selection import KFold
+from storage_cases import CASES, CODE, STORED, TABLE, Y, readings
 
 import kernelbench as kb
-from kernelbench.kernels import RBF, Linear
 
-STORED = Path(__file__).parent / "stored"
-STEPS = np.arange(24)
-TABLE = pd.DataFrame({"a": np.sin(STEPS), "b": np.cos(3 * STEPS)})
-Y = TABLE["a"] ** 2 + TABLE["b"] + 0.1 * np.sin(17 * STEPS)
-LABELS = np.array(["low", "mid", "high"], object)[np.digitize(Y, [0, 1])]
-DAYS = pd.date_range("2024-03-20", periods=24, tz="Europe/Paris")
-WIDE = scipy.sparse.csr_array((Y, (STEPS, STEPS % 7)), (24, 50_000))
-PRIOR = RBF(columns="a").with_prior("lengthscale", gpytorch.priors.GammaPrior(3.0, 2.0))
 
-#: A model, what it is fitted to, and where it predicts.
-CASES = {
-    "svc": (kb.SVC(class_weight={"low": 2}), (TABLE, LABELS), TABLE),
-    "svr_linear": (kb.SVR("linear"), (TABLE, Y), TABLE),
-    "svr_sparse": (kb.SVR(RBF(1.0)), (WIDE, Y), WIDE),
-    "svrcv": (kb.SVRCV(["rbf", Cauchy()], [1], cv=KFold(3)), (TABLE, Y), TABLE),
-    "svccv": (kb.SVCCV("rbf", cv=2), (TABLE, LABELS), TABLE),
-    "gp": (kb.GPRegressor(PRIOR + Linear(columns=slice(1, 2))), (TABLE, np.c_[Y, -Y]), TABLE),
-    "gp_sparse": (kb.GPRegressor(inducing=6), (TABLE, Y), TABLE),
-    "mkl_regressor": (kb.MKLRegressor(["rbf", "linear"], p=np.inf), (TABLE, Y), TABLE),
-    "mkl_classifier": (kb.MKLClassifier(["rbf", "linear"], p=1), (TABLE, LABELS), TABLE),
-    "polynomial": (kb.PolynomialRidge(3), (STEPS, Y), STEPS),
-    "forecaster": (kb.Forecaster(periods="week"), (DAYS, Y), DAYS),
-    "lagged": (kb.LaggedSVR(), (STEPS, Y), STEPS + 24),
-}
+def assert_alike(found, expected, where=""):
+    """Equal text and structure, and numbers equal but for rounding."""
+    if isinstance(expected, dict | list):
+        assert len(found) == len(expected), where
+        for key in expected if isinstance(expected, dict) else range(len(expected)):
+            assert_alike(found[key], expected[key], f"{where}/{key}")
+    else:
+        assert found == pytest.approx(expected, rel=1e-9, abs=1e-10, nan_ok=True), where
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_round_trip(name, tmp_path):
-    model, training, new = CASES[name]
-    kb.save(model := clone(model).fit(*training), tmp_path / "model.kb")
-    loaded = kb.load(tmp_path / "model.kb")
+    case = CASES[name]
+    kb.save(model := case.fitted(), tmp_path / "model.kb")
+    loaded = kb.load(tmp_path / "model.kb", [*CODE, KFold])
     assert repr(loaded) == repr(model)
     assert vars(loaded).keys() == vars(model).keys()
-    assert_array_equal(loaded.predict(new), model.predict(new))
-    assert_array_equal(loaded.fit(*training).predict(new), model.predict(new))
+    assert_alike(readings(loaded, case), readings(model, case))
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_files_of_format_1_still_open(name):
-    expected = json.loads((STORED / "format-1" / "predictions.json").read_text())[name]
-    predicted = kb.load(STORED / "format-1" / f"{name}.kb").predict(CASES[name][2])
-    (assert_array_equal if isinstance(expected[0], str) else assert_allclose)(predicted, expected)
+@pytest.mark.parametrize(
+    "path", sorted(STORED.glob("*/*.kb")), ids=lambda path: f"{path.parent.name}/{path.stem}"
+)
+def test_stored_files_open_whole(path):
+    expected = json.loads(path.with_suffix(".json").read_text())
+    assert_alike(readings(kb.load(path, [*CODE, KFold]), CASES[path.stem]), expected)
 
 
 @pytest.mark.parametrize(
