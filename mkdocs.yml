@@ -23,6 +23,7 @@ nav:
   - time-series.md
   - comparing.md
   - files.md
+  - model-files.md
   - gallery.md
   - svm-lab.md
   - regression-lab.md

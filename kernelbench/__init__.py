@@ -3,18 +3,18 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from kernelbench.version import __version__ as __version__
 
 # torch and scikit-learn take seconds to import, so each name is loaded on first use.
 _MODULES = ("datasets", "kernels", "plotting")
 _HOMES = {
-    "SVC": "models.svm",
-    "SVR": "models.svm",
-    "SVCCV": "models.svm_search",
-    "SVRCV": "models.svm_search",
+    "SVC": "models.svm.estimators",
+    "SVR": "models.svm.estimators",
+    "SVCCV": "models.svm.search",
+    "SVRCV": "models.svm.search",
     "GPRegressor": "models.gp",
-    "MKLClassifier": "models.mkl",
-    "MKLRegressor": "models.mkl",
+    "MKLClassifier": "models.svm.mkl",
+    "MKLRegressor": "models.svm.mkl",
     "PolynomialRidge": "models.polynomial",
     "Forecaster": "models.series.forecaster",
     "LaggedSVR": "models.series.lagged",
@@ -36,15 +36,15 @@ if TYPE_CHECKING:
     from kernelbench.data.molecules import Fingerprints as Fingerprints
     from kernelbench.data.tables import read_table as read_table
     from kernelbench.models.gp import GPRegressor as GPRegressor
-    from kernelbench.models.mkl import MKLClassifier as MKLClassifier
-    from kernelbench.models.mkl import MKLRegressor as MKLRegressor
     from kernelbench.models.polynomial import PolynomialRidge as PolynomialRidge
     from kernelbench.models.series.forecaster import Forecaster as Forecaster
     from kernelbench.models.series.lagged import LaggedSVR as LaggedSVR
-    from kernelbench.models.svm import SVC as SVC
-    from kernelbench.models.svm import SVR as SVR
-    from kernelbench.models.svm_search import SVCCV as SVCCV
-    from kernelbench.models.svm_search import SVRCV as SVRCV
+    from kernelbench.models.svm.estimators import SVC as SVC
+    from kernelbench.models.svm.estimators import SVR as SVR
+    from kernelbench.models.svm.mkl import MKLClassifier as MKLClassifier
+    from kernelbench.models.svm.mkl import MKLRegressor as MKLRegressor
+    from kernelbench.models.svm.search import SVCCV as SVCCV
+    from kernelbench.models.svm.search import SVRCV as SVRCV
     from kernelbench.solvers.svm import NotCertifiedError as NotCertifiedError
     from kernelbench.storage import load as load
     from kernelbench.storage import save as save

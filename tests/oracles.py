@@ -1,7 +1,9 @@
 """Slow, plain computations that the library must agree with."""
 
 import cvxopt
+import gpytorch
 import numpy as np
+import torch
 
 from kernelbench import kernels
 
@@ -12,6 +14,35 @@ class Cauchy(kernels.Kernel):
 
     def matrix(self, x, y):
         return 1 / (1 + (x[:, None] - y).square().sum(-1) / self.scale**2)
+
+
+@kernels.register("deep")
+class Deep(kernels.Kernel):
+    """Has a submodule, a parameter, a buffer and a plain attribute, none of them declared."""
+
+    scale = kernels.Hyperparameter(1.0)
+
+    def __init__(self, hidden=2, **common):
+        super().__init__(**common)
+        self.net = torch.nn.Linear(2, hidden)
+        self.register_parameter("log_gain", torch.nn.Parameter(torch.zeros(())))
+        self.register_buffer("mixing", torch.eye(hidden) + torch.rand(hidden, hidden) / 4)
+        self.power = 1 + hidden / 10
+
+    def matrix(self, x, y):
+        a, b = (self.net(rows) @ self.mixing * self.log_gain.exp() for rows in (x, y))
+        return (1 + (a[:, None] - b).square().sum(-1) / self.scale**2) ** -self.power
+
+
+class Decay(gpytorch.means.Mean):
+    """height * exp(-rate * x), which is not linear in its parameters."""
+
+    def __init__(self, height=1.0, rate=0.5):
+        super().__init__()
+        self.height, self.rate = (torch.nn.Parameter(torch.tensor(v)) for v in (height, rate))
+
+    def forward(self, x):
+        return self.height * torch.exp(-self.rate * x[..., 0])
 
 
 def laplacian(X, Y):

@@ -82,35 +82,13 @@ CASES = {
     "fingerprints": Case(kb.Fingerprints("counts", 1, 16), (["CCO"],), ["CCO", "c1ccccc1"]),
 }
 
-ATTRIBUTES = [
-    "n_features_in_",
-    "feature_names_in_",
-    "kernel_",
-    "classes_",
-    "support_",
-    "support_vectors_",
-    "n_support_",
-    "dual_coef_",
-    "intercept_",
-    "coef_",
-    "duality_gap_",
-    "C_",
-    "epsilon_",
-    "weights_",
-    "best_params_",
-    "best_score_",
-    "best_index_",
-    "cv_results_",
-    "residuals_",
-    "noise_variance_",
-    "mean_",
-    "log_marginal_likelihood_value_",
-    "jitter_",
-    "history_",
-    "periods_",
-    "log_",
-    "conditional_",
-]
+ATTRIBUTES = (
+    *("n_features_in_", "feature_names_in_", "kernel_", "classes_", "support_", "support_vectors_"),
+    *("n_support_", "dual_coef_", "intercept_", "coef_", "duality_gap_", "C_", "epsilon_"),
+    *("weights_", "best_params_", "best_score_", "best_index_", "cv_results_", "residuals_"),
+    *("noise_variance_", "mean_", "log_marginal_likelihood_value_", "jitter_", "history_"),
+    *("periods_", "log_", "conditional_"),
+)
 
 
 def readings(model, case):
@@ -140,6 +118,7 @@ def _plain(value):
 
 if __name__ == "__main__":
     folder = STORED / f"format-{storage.FORMAT_VERSION}"
+    folder.mkdir(exist_ok=True)
     for name, case in CASES.items():
         if not (path := folder / f"{name}.kb").exists():
             kb.save(case.fitted(), path)

@@ -16,9 +16,9 @@ from sklearn.model_selection import KFold, LeaveOneOut, TimeSeriesSplit, cross_v
 from sklearn.pipeline import make_pipeline
 
 import kernelbench as kb
-from kernelbench.study import contestants, metrics
+from kernelbench.models.folds import FoldPolicy
+from kernelbench.study import metrics, models
 from kernelbench.study.fold import Fold
-from kernelbench.study.splits import Rules
 
 
 class Watched(LinearRegression):
@@ -106,7 +106,7 @@ def test_inner_folds_follow_the_outer_rules(wave):
     table, rows = pd.DataFrame(wave[0]), np.arange(80)
 
     def inner(units, ordered):
-        return Fold(table, [0, 1], wave[1], Rules(units, ordered, None), 0).inner(rows)
+        return Fold(table, [0, 1], wave[1], FoldPolicy(units, ordered, None), 0).inner(rows)
 
     assert all(np.ptp(test) > 60 for _, test in inner(rows, False))
     assert all(not set(train // 8) & set(test // 8) for train, test in inner(rows // 8, False))
@@ -212,7 +212,7 @@ def test_a_text_target_is_classified(wave):
 
 def test_large_tables_are_approximated_openly(wave, monkeypatch):
     for name, value in {"TUNING_ROWS": 30, "EXACT_ROWS": 40, "INDUCING_ROWS": 20}.items():
-        monkeypatch.setattr(contestants, name, value)
+        monkeypatch.setattr(models, name, value)
     result = kb.compare(*wave, ["svr", "gp"], cv=0.2)
     assert "inducing=20" in str(result)
     assert (result.summary["rmse"] < 0.45).all()

@@ -1,3 +1,4 @@
+import inspect
 import re
 import runpy
 import sys
@@ -5,6 +6,8 @@ from pathlib import Path
 
 import pytest
 from matplotlib import pyplot
+
+import kernelbench as kb
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -47,3 +50,39 @@ def test_regression_lab(lab, data, monkeypatch):
     printed, figures = lab("regression_lab.py")
     assert float(re.search(r"^ +SVR +\S+ +(\S+)$", printed, re.MULTILINE)[1]) < 3
     assert figures == {f"B{number}" for number in range(1, 9)}
+
+
+def public_callables():
+    """Each function, constructor and method in the manual, where it is first defined."""
+    for home in (kb, kb.datasets, kb.kernels, kb.plotting):
+        for thing in (getattr(home, name) for name in home.__all__):
+            if inspect.isfunction(thing):
+                yield thing
+            elif inspect.isclass(thing) and not issubclass(thing, Exception):
+                yield from [thing] * (thing is not kb.Comparison)
+                for name, method in inspect.getmembers(thing, inspect.isfunction):
+                    ours = method.__module__.startswith("kernelbench")
+                    if ours and not name.startswith("_") and name not in FOR_SOLVERS:
+                        yield getattr(thing, name)
+
+
+#: A kernel's methods that only the solvers and GPyTorch call.
+FOR_SOLVERS = (
+    *("adapted", "bind", "diagonal", "embed", "features", "forward", "walk"),
+    *("register_constraint", "register_prior"),
+)
+
+
+def test_all_that_users_call_describes_its_parameters_and_result():
+    faults = set()
+    for thing in public_callables():
+        doc, signature = inspect.getdoc(thing) or "", inspect.signature(thing)
+        section = doc.partition("Parameters\n----------\n")[2]
+        headings = (line.partition(":")[0] for line in section.splitlines() if line[:1] != " ")
+        described = set(re.findall(r"\w+", " ".join(headings)))
+        for name in signature.parameters.keys() - described - {"self"}:
+            faults.add(f"{thing.__qualname__}: {name}")
+        returns = inspect.isfunction(thing) and signature.return_annotation is not None
+        if returns and "Returns\n-------" not in doc:
+            faults.add(f"{thing.__qualname__}: its result")
+    assert not faults

@@ -1,5 +1,7 @@
-import tracemalloc
+import re
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import gpytorch
 import numpy as np
@@ -10,26 +12,31 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import dense_gp
+from oracles import Decay, dense_gp
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 
 import kernelbench as kb
 from kernelbench.kernels import RBF, Exponential, Linear, Matern, Periodic, Tanimoto, WeightedSum
-from kernelbench.kernels.base import Pairs
-from kernelbench.solvers import linalg
-from kernelbench.solvers.gp.exact import ExactLikelihood
-from kernelbench.solvers.gp.observations import Observations
-from kernelbench.solvers.gp.sparse import SparseLikelihood
+from kernelbench.kernels.sample import Sample
+from kernelbench.linalg import cholesky
+from kernelbench.solvers.gp import fitting, means
+from kernelbench.solvers.gp.exact import Exact
+from kernelbench.solvers.gp.likelihoods import ConstantNoise
+from kernelbench.solvers.gp.model import GP
+from kernelbench.solvers.gp.posterior import Predictive
+from kernelbench.solvers.gp.sparse import Sparse
 
 
 def held(kernel, noise, mean="constant", **options):
     return kb.GPRegressor(kernel, noise, mean, optimize=False, **options)
 
 
-def observations(X, y):
-    return Observations(torch.from_numpy(X), torch.from_numpy(y), None, True)
+def model_and_data(kernel, noise, X, y, mean=None):
+    mean = mean or means.named("constant", X.shape[1])
+    gp = GP(kernel.double(), mean, ConstantNoise(noise, learned=True))
+    return gp, Sample(torch.from_numpy(X), y)
 
 
 @pytest.mark.parametrize("n", [50, 801, 3000])
@@ -37,7 +44,7 @@ def test_posterior_likelihood_and_gradient_equal_a_dense_solve(n, rng):
     X, new = rng.normal(size=(n, 2)), rng.normal(size=(30, 2))
     y = np.sin(X).sum(1) + 5 + rng.normal(0, 0.03, n)
     ours, theirs = 1.5 * Matern(2.5, [1.0, 2.0]), 1.5 * sk.Matern([1.0, 2.0], nu=2.5)
-    K, slopes = theirs(X, eval_gradient=True)
+    K, gradients = theirs(X, eval_gradient=True)
     mean, covariance, likelihood = dense_gp(K, 1e-3, y, theirs(new, X), theirs(new), True)
     gp = held(ours, 1e-3).fit(X, y)
     assert gp.log_marginal_likelihood_value_ == pytest.approx(likelihood, rel=1e-9)
@@ -51,9 +58,10 @@ def test_posterior_likelihood_and_gradient_equal_a_dense_solve(n, rng):
     inverse = np.linalg.inv(K + 1e-3 * np.eye(n))
     alpha = inverse @ (y - gp.mean_)
     W = np.outer(alpha, alpha) - inverse
-    _, noise_slope = ExactLikelihood(ours, observations(X, y)).evaluate(1e-3)
-    found = [ours.raw_amplitude.grad, *ours.kernel.raw_lengthscale.grad, noise_slope]
-    assert_allclose(found, [*np.tensordot(W, slopes) / 2, 1e-3 * W.trace() / 2], rtol=1e-6)
+    model, data = model_and_data(ours, 1e-3, X, y)
+    assert Exact().evidence(model, data) == pytest.approx(likelihood, rel=1e-9)
+    found = torch.hstack([raw.grad for raw in model.parameters() if raw.grad is not None])
+    assert_allclose(found, [*np.tensordot(W, gradients) / 2, 1e-3 * W.trace() / 2], rtol=1e-6)
 
     with torch.no_grad():
         latent = gp.model_(torch.from_numpy(new))
@@ -63,12 +71,12 @@ def test_posterior_likelihood_and_gradient_equal_a_dense_solve(n, rng):
 
 
 def test_panel_factorisation_equals_lapack(rng, monkeypatch):
-    monkeypatch.setattr(linalg, "_ONE_CALL_ROWS", 600)
+    monkeypatch.setattr(cholesky, "_ONE_CALL_ROWS", 600)
     K = RBF(1.0).gram(rng.normal(size=(1300, 4))) + np.eye(1300)
     factor = torch.from_numpy(np.tril(K))
-    assert linalg.cholesky_in_place(factor)
+    assert cholesky.cholesky_in_place(factor)
     assert_allclose(factor, np.linalg.cholesky(K), atol=1e-11)
-    assert_allclose(linalg.inverse_diagonal(factor), np.diag(np.linalg.inv(K)))
+    assert_allclose(cholesky.inverse_diagonal(factor), np.diag(np.linalg.inv(K)))
 
 
 def test_learning_reaches_scikit_learns_likelihood(wave):
@@ -251,53 +259,47 @@ def test_device(device, wave):
 def test_tensors_follow_the_data_not_the_default_device(inducing, wave):
     """On a GPU the data are not on the default device; here a default of "meta" stands for that."""
     gp = kb.GPRegressor(2.0 * RBF([1.0, 1.0]) + 1.0 * Linear(), inducing=inducing).fit(*wave)
-    (process,), x = gp.processes_, torch.from_numpy(wave[0])
-    kernel, data = process.posterior.kernel, process.data
+    (fitted,), x = gp.fits_, torch.from_numpy(wave[0])
+    model, data = fitted.posterior.gp, fitted.posterior.data
     with torch.device("meta"):
-        likelihood = (
-            SparseLikelihood(kernel, data, x[:20], True)
-            if inducing
-            else ExactLikelihood(kernel, data)
-        )
-        assert np.isfinite(likelihood.evaluate(0.1)).all()
-        assert process.posterior.draws(x, 2, np.random.default_rng(0)).isfinite().all()
-        assert process.appended(data).posterior.mean_and_variance(x)[1].isfinite().all()
+        assert np.isfinite((Sparse(x[:20], True) if inducing else Exact()).evidence(model, data))
+        draws = Predictive.of(fitted.posterior).draws(x, 2, np.random.default_rng(0))
+        grown = fitting.append(fitted, data, None).posterior
+        assert draws.isfinite().all()
+        assert Predictive.of(grown).mean_and_variance(x)[1].isfinite().all()
 
 
 class TestSparse:
-    def test_bound_gradient_and_posterior_equal_the_dense_formulas(self, wave):
+    @pytest.mark.parametrize("mean", [None, Decay()], ids=["constant", "nonlinear"])
+    def test_bound_gradient_and_posterior_equal_the_dense_formulas(self, mean, wave):
         X, y = wave
-        kernel, x, target = (
-            1.3 * RBF([0.8, 1.5]) + 0.2 * Linear(),
-            torch.from_numpy(X),
-            torch.from_numpy(y),
-        )
-        likelihood = SparseLikelihood(kernel, observations(X, y), x[:12].clone(), movable=True)
-        value, noise_slope = likelihood.evaluate(0.05)
-        posterior, raws = likelihood.posterior(0.05), [*kernel.parameters(), *likelihood.parameters]
+        kernel = 1.3 * RBF([0.8, 1.5]) + 0.2 * Linear()
+        gp, data = model_and_data(kernel, 0.05, X, y, mean and mean.double())
+        x, inference = data.x, Sparse(data.x[:12].clone(), movable=True)
+        value, posterior = inference.evidence(gp, data), inference.condition(gp, data)
+        raws = [*kernel.parameters(), gp.likelihood.raw_noise, inference.learnables()[0].raw]
+        raws += list(mean.parameters()) if mean else []
 
         def K(a, b):
-            return kernel.bind(Pairs(a, b, "exact"))(slice(None), slice(None))
+            return kernel(a, b).to_dense()
 
-        u, noise = (
-            likelihood.inducing(),
-            torch.tensor(0.05, dtype=torch.float64, requires_grad=True),
-        )
+        u, noise = inference.inducing, gp.likelihood.noise[0]
         Q = K(x, u) @ torch.linalg.solve(
             K(u, u) + 1e-8 * K(u, u).diag().mean() * torch.eye(12), K(u, x)
         )
         C = Q + noise * torch.eye(80, dtype=torch.float64)
-        normal = torch.distributions.MultivariateNormal(posterior.constant + 0 * target, C)
-        bound = normal.log_prob(target) - (K(x, x) - Q).trace() / noise / 2
-        *slopes, by_noise = torch.autograd.grad(bound, [*raws, noise])
-        assert (value, noise_slope) == pytest.approx(
-            (bound.item(), 0.05 * by_noise.item()), rel=1e-7
+        normal = torch.distributions.MultivariateNormal(gp.mean(x), C)
+        bound = normal.log_prob(torch.from_numpy(y)) - (K(x, x) - Q).trace() / noise / 2
+        assert value == pytest.approx(bound.item(), rel=1e-7)
+        for raw, gradient in zip(raws, torch.autograd.grad(bound, raws), strict=True):
+            assert_allclose(raw.grad, gradient, rtol=1e-5, atol=1e-6)
+        Q, offset = Q.detach().numpy(), mean(x).detach().numpy() if mean else 0
+        expected, covariance, _ = dense_gp(Q, 0.05, y - offset, Q, kernel.gram(X), not mean)
+        assert_allclose(
+            Predictive.of(posterior).mean_and_variance(x),
+            [expected + offset, np.diag(covariance)],
+            atol=1e-7,
         )
-        for raw, slope in zip(raws, slopes, strict=True):
-            assert_allclose(raw.grad, slope, rtol=1e-5, atol=1e-6)
-        Q, prior = Q.detach().numpy(), kernel.gram(X)
-        mean, covariance, _ = dense_gp(Q, 0.05, y, Q, prior, True)
-        assert_allclose(posterior.mean_and_variance(x), [mean, np.diag(covariance)], atol=1e-7)
 
     def test_learning_approaches_the_exact_fit(self, rng):
         X = rng.uniform(-3, 3, (900, 1))
@@ -379,14 +381,21 @@ class TestFaultsOfOtherLibraries:
         gp = kb.GPRegressor(gpytorch.kernels.PeriodicKernel()).fit(t, gp.predict(t))
         assert gp.kernel_.kernel.module.period_length.item() == pytest.approx(7.3, abs=0.03)
 
-    def test_a_plotting_grid_takes_little_memory(self, wave, rng):
-        gp = kb.GPRegressor().fit(*wave)
-        tracemalloc.start()
-        _, std = gp.predict(rng.normal(size=(200 * 200, 2)), True)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert std.shape == (40_000,)
-        assert peak < 10**8
+    @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+    def test_a_plotting_grid_takes_little_memory(self, rng):
+        def peak_bytes():
+            return 1024 * int(
+                re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+            )
+
+        X, grid = rng.normal(size=(1000, 2)), rng.normal(size=(250 * 250, 2))
+        gp = held(RBF(1.0), 0.1).fit(X, X[:, 0])
+        Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from here.
+        before = peak_bytes()
+        _, std = gp.predict(grid, True)
+        assert std.shape == (62_500,)
+        # The whole matrix between the grid and the training rows would take 500 MB.
+        assert peak_bytes() - before < 150e6
 
     def test_threads_get_right_answers_and_leave_settings_alone(self, wave):
         def state():

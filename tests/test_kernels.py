@@ -1,4 +1,7 @@
+import ast
+import inspect
 import pickle
+import pydoc
 
 import gpytorch
 import numpy as np
@@ -20,9 +23,12 @@ from sklearn.model_selection import GridSearchCV
 import kernelbench as kb
 from kernelbench import kernels
 from kernelbench.kernels import RBF, Linear, Matern, Periodic, Tanimoto, WeightedSum
+from kernelbench.kernels.parameters import Common
 from kernelbench.kernels.periodogram import periodogram
+from kernelbench.kernels.registry import registered
 
 NEEDS_ARGUMENTS = {
+    "deep": "deep(hidden=3, columns=[0, 1])",
     "sum": "sum([rbf, linear])",
     "product": "product([matern, periodic])",
     "scaled": "scaled(exponential, 3)",
@@ -89,6 +95,85 @@ def test_check_finds_a_wrong_gradient():
 
     with pytest.raises(ValueError, match="wrong gradient"):
         kernels.check(Detached())
+
+
+class OnceDifferentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, squared):
+        ctx.value = squared.neg().exp()
+        return ctx.value.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -ctx.value * gradient
+
+
+class WrongCurvature(Cauchy):
+    def matrix(self, x, y):
+        return OnceDifferentiable.apply((x[:, None] - y).square().sum(-1) / self.scale**2)
+
+
+class DoubleOnly(kernels.Stationary):
+    lengthscale, smooth = kernels.lengthscale_per_column(), True
+
+    def profile(self, squared):
+        return squared[..., None].neg().exp() @ torch.ones(1, dtype=torch.float64)
+
+
+class Cancelling(DoubleOnly):
+    def profile(self, squared):
+        return (1e5 - (squared + 1e5)).exp()
+
+
+class Forgetful(Cauchy):
+    def __deepcopy__(self, memo):
+        return Forgetful().double()
+
+
+class Stateless(Cauchy):
+    def state_dict(self):
+        return Cauchy().state_dict()
+
+
+@pytest.mark.parametrize(
+    ("kind", "problem"),
+    [
+        (WrongCurvature, "wrong second derivative"),
+        (DoubleOnly, "fails in single precision"),
+        (Cancelling, "other values in single precision"),
+        (Forgetful, "loses state when it is copied"),
+        (Stateless, "state_dict does not hold"),
+    ],
+)
+def test_check_covers_curvature_precision_and_state(kind, problem):
+    with pytest.raises(ValueError, match=problem):
+        kernels.check(kind())
+
+
+def test_check_accepts_kinks_and_operations_without_a_second_derivative():
+    class Laplace(Cauchy):
+        def matrix(self, x, y):
+            return torch.cdist(x / self.scale, y / self.scale, p=1).neg().exp()
+
+    assert kernels.check(Laplace()) is None
+    assert kernels.check(Laplace(), np.indices((4, 4)).reshape(2, -1).T) is None
+
+
+def test_help_and_editors_show_the_real_signature():
+    assert "RBF(lengthscale=None, gamma=None, width=1.0, *, columns=None" in pydoc.render_doc(RBF)
+    assert list(inspect.signature(Cauchy).parameters)[:2] == ["scale", "columns"]
+    for kind in map(registered, kernels.names()):
+        if kind.__module__.startswith("kernelbench"):
+            # What an editor reads is the nearest `__init__` in the source.
+            source = next(s for s in map(inspect.getsource, kind.__mro__) if "def __init__" in s)
+            tree = ast.walk(ast.parse(source))
+            stub = next(node for node in tree if getattr(node, "name", "") == "__init__").args
+            real = list(inspect.signature(kind).parameters.values())
+            own, common = real[:-3], real[-3:]
+            assert [argument.arg for argument in stub.args[1:]] == [p.name for p in own]
+            defaults = [p.default for p in own if p.default is not p.empty]
+            assert list(map(ast.literal_eval, stub.defaults)) == defaults
+            assert [p.name for p in common] == list(Common.__annotations__)
 
 
 positive = st.floats(0.01, 100)

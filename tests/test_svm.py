@@ -11,10 +11,12 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_iris, make_blobs
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
+from sklearn.preprocessing import scale
 
 import kernelbench as kb
 from kernelbench import kernels, memory
 from kernelbench.kernels import RBF, Linear, Sigmoid
+from kernelbench.solvers.svm import rounds
 
 
 def gap(model, X, y, weights=1.0):
@@ -47,19 +49,24 @@ def test_cvxopt_solves_the_reduced_problem(model, wave, monkeypatch):
     assert cvxopt.solvers.options == {}
 
 
-def test_polishing_only_changes_the_last_digits(wave, monkeypatch):
-    from kernelbench.solvers.svm import rounds
+@pytest.mark.parametrize("C", [1, 1000])
+def test_cvxopt_does_nearly_all_the_work_and_polishing_finishes_it(C, data, monkeypatch):
+    """Measured by the objective: along a flat direction polishing can still move β a long way."""
+    gains, polish = [], rounds.polish
 
-    moves, polish = [], rounds.polish
-
-    def spy(problem, gram, beta, *rest):
-        answer = polish(problem, gram, beta, *rest)
-        moves.append(np.abs(answer[0] - beta).max())
+    def spy(problem, gram, beta, residual, *rest):
+        answer = polish(problem, gram, beta, residual, *rest)
+        step, penalty = answer[0] - beta, np.abs(answer[0]).sum() - np.abs(beta).sum()
+        gains.append(step @ (residual - gram.dot(step) / 2) - problem.epsilon * penalty)
         return answer
 
     monkeypatch.setattr(rounds, "polish", spy)
-    kb.SVR(RBF(gamma=1), C=1).fit(*wave)
-    assert 0 < max(moves) < 1e-3
+    table = scale(np.loadtxt(data / "airfoil_self_noise.dat"))
+    X, y = table[:, :-1], table[:, -1]
+    model = kb.SVR(RBF(gamma=1), C, 0.05).fit(X, y)
+    primal, dual = objectives(model, model.kernel_.gram(X), y, C)
+    assert primal - dual < 1e-9 * primal
+    assert 0 < np.abs(gains).max() < 1e-4 * primal
 
 
 @settings(max_examples=300)
@@ -228,14 +235,16 @@ class TestSearch:
 
 
 class TestFaultsOfOtherLibraries:
-    @pytest.mark.parametrize("scale", 10.0 ** np.arange(3, 9))
-    def test_badly_scaled_data_are_certified_or_named(self, scale, rng):
-        X, y = scale * rng.normal(size=(30, 2)), rng.integers(2, size=30)
-        try:
-            outcome = gap(kb.SVC("linear", C=100).fit(X, y), X, y) < 2e-6
-        except kb.NotCertifiedError as error:
-            outcome = "scale of the data" in str(error)
-        assert outcome
+    @pytest.mark.parametrize("size", [1e1, 1e2, 1e3])
+    def test_poorly_scaled_data_are_certified(self, size, rng):
+        X, y = size * rng.normal(size=(30, 2)), rng.integers(2, size=30)
+        assert gap(kb.SVC("linear", C=100).fit(X, y), X, y) < 1e-6
+
+    @pytest.mark.parametrize("size", [1e6, 1e7, 1e8])
+    def test_hopelessly_scaled_data_are_named(self, size, rng):
+        X, y = size * rng.normal(size=(30, 2)), rng.integers(2, size=30)
+        with pytest.raises(kb.NotCertifiedError, match="scale of the data"):
+            kb.SVC("linear", C=100).fit(X, y)
 
     def test_tiny_C_with_a_huge_kernel(self, wave):
         plain, scaled = kb.SVR(RBF(), C=1).fit(*wave), kb.SVR(1e8 * RBF(), C=1e-8).fit(*wave)

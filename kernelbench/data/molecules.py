@@ -27,11 +27,32 @@ class Fingerprints(TransformerMixin, BaseEstimator):
         self.n_bits = n_bits
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Nothing is learned."""
+        """Do nothing, as nothing is learned.
+
+        Parameters
+        ----------
+        X, y
+            Ignored.
+
+        Returns
+        -------
+        self
+        """
         return self
 
     def transform(self, X: Any) -> NDArray:
-        """From a sequence, or one column, of SMILES to one row of integers for each."""
+        """Compute the fingerprints.
+
+        Parameters
+        ----------
+        X : list of str, or array-like of shape (n_rows, 1)
+            SMILES.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_features)
+            Integers.
+        """
         fragments = self._fragments()
         from rdkit import Chem, rdBase
         from rdkit.Chem.rdFingerprintGenerator import GetMorganGenerator
@@ -57,7 +78,18 @@ class Fingerprints(TransformerMixin, BaseEstimator):
         return out
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray:
-        """``morgan_0``, ``morgan_1``, ..., and the fragments' names."""
+        """Name the columns.
+
+        Parameters
+        ----------
+        input_features
+            Ignored.
+
+        Returns
+        -------
+        ndarray of shape (n_features,)
+            ``morgan_0``, ``morgan_1``, ..., and the fragments' names.
+        """
         fragments = self._fragments()
         return np.array([*(f"morgan_{bit}" for bit in range(self.n_bits)), *fragments], object)
 

@@ -22,6 +22,10 @@ def load_airfoil() -> pd.DataFrame:
     """NASA's airfoil self-noise measurements: 1,503 rows, with the target last.
 
     Brooks, Pope and Marcolini; UCI Machine Learning Repository, CC BY 4.0.
+
+    Returns
+    -------
+    DataFrame of shape (1503, 6)
     """
     return _load("00291/airfoil_self_noise.dat", AIRFOIL_SHA256, 1503, _AIRFOIL_COLUMNS)
 
@@ -31,6 +35,10 @@ def load_istanbul() -> pd.DataFrame:
 
     ``ISE`` is the target, in lira. ``ISE_USD`` is the same in dollars, so leave it out of the
     inputs. Akbilgic; UCI Machine Learning Repository.
+
+    Returns
+    -------
+    DataFrame of shape (536, 10)
     """
     return _load("00247/data_akbilgic.xlsx", None, 536, _ISTANBUL_COLUMNS)
 
@@ -39,6 +47,10 @@ def load_diabetes() -> pd.DataFrame:
     """scikit-learn's bundled diabetes data: 442 rows, unscaled, with the target last.
 
     Efron, Hastie, Johnstone and Tibshirani.
+
+    Returns
+    -------
+    DataFrame of shape (442, 11)
     """
     import sklearn.datasets  # Slow to import.
 

@@ -47,6 +47,7 @@ def read_table(
 
     Parameters
     ----------
+    path : path
     sheet : str or int, optional
         A workbook's sheet, by name or counted from 1. Needed if several hold tables.
     missing : str, number or list
@@ -56,6 +57,10 @@ def read_table(
     header, decimal, dayfirst : optional
         Whether the first row holds names, the decimal mark, and the order in 01/02/2024. Needed
         only if the file itself does not show it.
+
+    Returns
+    -------
+    DataFrame
 
     Raises
     ------

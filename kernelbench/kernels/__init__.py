@@ -1,4 +1,4 @@
-"""Kernels: float64 GPyTorch modules that serve every model."""
+"""Kernels: GPyTorch modules that serve every model."""
 
 from kernelbench.kernels.adapters import from_function, from_gpytorch
 from kernelbench.kernels.banks import one_per_column, width_ladder
@@ -6,9 +6,10 @@ from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.combinations import Constant, Product, Scaled, Sum, WeightedSum
 from kernelbench.kernels.conformance import check
 from kernelbench.kernels.dot_product import DotProduct, Linear, Polynomial, Sigmoid
+from kernelbench.kernels.expressions import as_kernel, parse
 from kernelbench.kernels.fields import Hyperparameter, Setting
 from kernelbench.kernels.overlap import MinMax, Tanimoto
-from kernelbench.kernels.registry import as_kernel, names, parse, register
+from kernelbench.kernels.registry import names, register
 from kernelbench.kernels.stationary import (
     RBF,
     Exponential,

@@ -1,7 +1,7 @@
 """Plain functions and GPyTorch's own kernels, as kernelbench kernels."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from typing import Any
 
@@ -12,14 +12,16 @@ from linear_operator import to_dense
 from torch import Tensor
 
 from kernelbench.kernels.base import Kernel
-from kernelbench.kernels.fields import Setting
-from kernelbench.kernels.rows import as_tensor
+from kernelbench.kernels.fields import Module, Setting
+from kernelbench.kernels.sample import Sample
+from kernelbench.linalg.rows import as_tensor
 
 
 class Function(Kernel):
     """A kernel that calls ``function(X, Y)`` on NumPy arrays, and has nothing to learn."""
 
     function = Setting(valid=callable, expects="a function f(X, Y)")
+    continuous = False
 
     def matrix(self, x: Tensor, y: Tensor) -> Tensor:
         # Copies, so that a function which works in place cannot alter the training data.
@@ -38,46 +40,105 @@ class Function(Kernel):
         return f"from_function({name}{columns})"
 
 
-class _Module(Setting):
-    def store(self, kernel: Kernel, value: Any) -> None:
-        module = copy.deepcopy(value).double()
-        kernel._arguments[self.name] = module
-        kernel.add_module("wrapped", module)
+class Submodule(Setting):
+    """A constructor argument that is a module, of which the kernel keeps its own copy."""
+
+    def _read(self, kernel: Module) -> Any:
+        return kernel._modules[self.name]
+
+    def _store(self, kernel: Module, value: Any) -> None:
+        kernel._modules[self.name] = copy.deepcopy(value)
 
 
-class Stock(Kernel):
-    """A float64 copy of one of GPyTorch's kernels, available as ``module``."""
+class FromGPyTorch(Kernel):
+    """A copy of one of GPyTorch's kernels, available as ``module``."""
 
-    module = _Module()
+    module = Submodule()
+    broadcasts = True
 
     def matrix(self, x: Tensor, y: Tensor) -> Tensor:
         return _dense(self.module, x, y)
 
+    def _batched(self, x: Tensor, y: Tensor) -> Tensor:
+        return super()._batched(x.to(self.module.dtype), y.to(self.module.dtype))
+
     @property
     def has_amplitude(self) -> bool:
         return isinstance(self.module, ScaleKernel)
+
+    @property
+    def is_stationary(self) -> bool:
+        return self.module.is_stationary
+
+    @property
+    def parts(self) -> Sequence[Kernel]:
+        """Our own kernels inside the module."""
+        return [module for module, _ in _descend(self.module, None) if isinstance(module, Kernel)]
+
+    def modules_with_columns(self, sample: Sample) -> Iterator[tuple[Any, Sample]]:
+        """Each kernel module inside, down to our own, with the columns that it is given."""
+        for module, columns in _descend(self.module, None):
+            yield module, sample.select(columns)
+
+    def _samples_of_parts(self, sample: Sample) -> Iterator[tuple[Kernel, Sample]]:
+        return (pair for pair in self.modules_with_columns(sample) if isinstance(pair[0], Kernel))
 
     def __repr__(self) -> str:
         return f"from_gpytorch({type(self.module).__name__})"
 
 
 def from_function(function: Callable[..., Any], columns: Any = None) -> Kernel:
-    """A kernel from ``function(X, Y)``, which returns the matrix of all pairs of rows."""
+    """Make a kernel from a NumPy function.
+
+    Parameters
+    ----------
+    function : callable
+        From arrays of shapes (n, d) and (m, d) to the matrix of all pairs, of shape (n, m).
+    columns : int, str, slice or list, optional
+        The input columns that it receives.
+
+    Returns
+    -------
+    Kernel
+    """
     return Function(function, columns=columns)
 
 
 def from_gpytorch(module: gpytorch.kernels.Kernel) -> Kernel:
-    """A kernel from one of GPyTorch's; the terms of a sum stay separate terms."""
+    """Make a kernel from a float64 copy of one of GPyTorch's.
+
+    Parameters
+    ----------
+    module : gpytorch.kernels.Kernel
+
+    Returns
+    -------
+    Kernel
+        The terms of a sum stay separate terms.
+    """
     if isinstance(module, Kernel):
         return module
     if isinstance(module, AdditiveKernel) and module.active_dims is None:
         return reduce(Kernel.__add__, map(from_gpytorch, module.kernels))
-    return Stock(module)
+    return FromGPyTorch(module).double()
+
+
+def _descend(
+    module: Any, columns: list[int] | None, selects: bool = True
+) -> Iterator[tuple[Any, list[int] | None]]:
+    if selects and getattr(module, "active_dims", None) is not None:
+        own = module.active_dims.tolist()
+        columns = own if columns is None else [columns[position] for position in own]
+    if isinstance(module, gpytorch.kernels.Kernel):
+        yield module, columns
+    if not isinstance(module, Kernel):
+        for child in module.children():
+            yield from _descend(child, columns, selects=not isinstance(module, ScaleKernel))
 
 
 def _dense(module: gpytorch.kernels.Kernel, x: Tensor, y: Tensor) -> Tensor:
     columns = slice(None) if module.active_dims is None else module.active_dims
-    return _formula(module, x[:, columns], y[:, columns])
+    return _formula(module, x[..., columns], y[..., columns])
 
 
 def _formula(module: gpytorch.kernels.Kernel, x: Tensor, y: Tensor) -> Tensor:

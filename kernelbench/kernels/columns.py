@@ -21,6 +21,12 @@ def as_columns(value: Any) -> Columns:
     raise ValueError(f"columns must be positions, a slice or column names, got {value!r}")
 
 
+def names_of(X: Any) -> list[str] | None:
+    """A table's column names, if all are text. That is scikit-learn's rule too."""
+    names = list(getattr(X, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
 def are_names(columns: Columns) -> bool:
     return isinstance(columns, list) and any(isinstance(column, str) for column in columns)
 

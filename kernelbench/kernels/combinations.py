@@ -1,54 +1,70 @@
 """Sums, products and multiples of kernels."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from kernelbench.kernels.base import Kernel, Pairs
-from kernelbench.kernels.fields import Hyperparameter, Setting
-from kernelbench.kernels.registry import as_kernel, register
-from kernelbench.kernels.rows import Block, Index, Rows, scale_columns
+from kernelbench.kernels.adapters import Submodule
+from kernelbench.kernels.base import Kernel
+from kernelbench.kernels.expressions import as_kernel
+from kernelbench.kernels.fields import Hyperparameter, Module, Setting
+from kernelbench.kernels.parameters import Common
+from kernelbench.kernels.registry import register
 from kernelbench.kernels.sample import Sample
+from kernelbench.linalg.pairs import Pairs
+from kernelbench.linalg.rows import Rows, scale_columns, take_columns
+from kernelbench.linalg.tiles import Block, Index
 
 
-def _own_copy(kernel: Any) -> Kernel:
+class _Part(Submodule):
     """A kernel used twice becomes two, as it would in text, each with its own hyperparameters."""
-    return copy.deepcopy(as_kernel(kernel))
+
+    def _store(self, kernel: Module, value: Any) -> None:
+        super()._store(kernel, as_kernel(value))
 
 
-class _Part(Setting):
-    def store(self, kernel: Kernel, value: Any) -> None:
-        kernel._arguments[self.name] = part = _own_copy(value)
-        kernel.add_module("part", part)
+class _Parts(Submodule):
+    def _argument(self, kernel: Module) -> list[Kernel]:
+        return list(self._read(kernel))
 
-
-class _Parts(Setting):
-    def store(self, kernel: Kernel, value: Any) -> None:
-        if not isinstance(value, list | tuple) or not value:
-            raise self.refusal(kernel, value)
-        kernel._arguments[self.name] = parts = [_own_copy(part) for part in value]
-        kernel.add_module("members", torch.nn.ModuleList(parts))
+    def _store(self, kernel: Module, value: Any) -> None:
+        if not isinstance(value, list | tuple | torch.nn.ModuleList) or not value:
+            raise self._refusal(kernel, value)
+        parts = [copy.deepcopy(as_kernel(part)) for part in value]
+        kernel._modules[self.name] = torch.nn.ModuleList(parts)
 
 
 class _Weights(Hyperparameter):
-    """Weights whose p-norm stays what it was at the start."""
+    """One weight for each kernel. Their p-norm stays what it was at the start."""
 
-    def read(self, kernel: Kernel) -> Tensor | None:
-        weights = super().read(kernel)
-        if weights is None:
-            return None
-        norm = torch.linalg.vector_norm
-        return weights * (norm(kernel.start_weights, kernel.p) / norm(weights, kernel.p))
+    def __init__(self) -> None:
+        super().__init__(domain="non-negative", per_column=True, role="weight")
+        self.default = None
 
-    def checked(self, kernel: Kernel, value: Any) -> NDArray:
-        weights = super().checked(kernel, value)
+    def _read(self, kernel: Module) -> Tensor:
+        weights, norm = super()._read(kernel), torch.linalg.vector_norm
+        return weights * (
+            norm(kernel.start_weights.to(weights), kernel.p) / norm(weights, kernel.p)
+        )
+
+    def _argument(self, kernel: Module) -> Any:
+        weights = super()._argument(kernel)
+        unset = kernel._settings["equal_weights"] and weights == self._equal(kernel)
+        return None if unset else weights
+
+    def _store(self, kernel: Module, value: Any) -> None:
+        super()._store(kernel, self._equal(kernel) if value is None else value)
+        kernel._settings["equal_weights"] = value is None
+
+    def _checked(self, kernel: Module, value: Any) -> NDArray:
+        weights = super()._checked(kernel, value)
         if weights.shape != (len(kernel.parts),) or not weights.any():
             raise ValueError(
                 f"weights must be {len(kernel.parts)} numbers, one a kernel and not all zero, "
@@ -56,75 +72,108 @@ class _Weights(Hyperparameter):
             )
         return weights
 
-    def adapt(self, kernel: Kernel, sample: Sample) -> None:
-        """There is one weight for each kernel, whatever the columns."""
+    def _adapt(self, kernel: Module, sample: Sample) -> bool:
+        return False
 
-    def argument(self, kernel: Kernel) -> Any:
-        unset = kernel._arguments["weights"] is None and not kernel.raw_weights.any()
-        return None if unset else super().argument(kernel)
-
-    def store(self, kernel: Kernel, value: Any) -> None:
-        kernel._arguments["weights"] = value
-        if value is not None:
-            super().store(kernel, value)
+    def _equal(self, kernel: Module) -> list[float]:
+        count = len(kernel.parts)
+        return [count ** (-1 / kernel.p)] * count
 
 
-def _times(block: Tensor, factor: Tensor) -> Tensor:
-    """Multiply in place unless autograd may still need the block."""
-    return block * factor if torch.is_grad_enabled() else block.mul_(factor)
+class _Arithmetic(NamedTuple):
+    add: Callable[[Tensor, Tensor], Tensor]
+    multiply: Callable[[Tensor, Tensor], Tensor]
 
 
-def _plus(total: Tensor, block: Tensor) -> Tensor:
-    return total + block if torch.is_grad_enabled() else total.add_(block)
+_OUT_OF_PLACE = _Arithmetic(torch.add, torch.mul)
+#: For blocks that autograd will not need again.
+_IN_PLACE = _Arithmetic(Tensor.add_, Tensor.mul_)
 
 
-class Combination(Kernel):
+class _Combination(Kernel):
     """A kernel whose values are an entry-by-entry function of other kernels' values."""
 
-    def combine(self, values: Iterable[Tensor]) -> Tensor:
+    broadcasts = True
+
+    def _combine(self, values: Iterable[Tensor], using: _Arithmetic) -> Tensor:
         raise NotImplementedError
 
     def _active_parts(self) -> Sequence[Kernel]:
         return self.parts
 
+    def matrix(self, x: Tensor, y: Tensor) -> Tensor:
+        values = (part._batched(x, y) for part in self._active_parts())
+        return self._combine(values, _OUT_OF_PLACE)
+
     def _bind(self, pairs: Pairs) -> Block:
         blocks = [part.bind(pairs) for part in self._active_parts()]
-        return lambda rows, columns: self.combine(block(rows, columns) for block in blocks)
+        return lambda rows, columns: self._combine(
+            (block(rows, columns) for block in blocks),
+            _OUT_OF_PLACE if torch.is_grad_enabled() else _IN_PLACE,
+        )
 
     def _diagonal(self, x: Rows) -> Tensor:
-        return self.combine(part.diagonal(x) for part in self._active_parts())
+        return self._combine((part.diagonal(x) for part in self._active_parts()), _OUT_OF_PLACE)
+
+    @property
+    def is_stationary(self) -> bool:
+        return all(part.is_stationary for part in self.parts)
+
+    def _on_own_columns(self, term: Kernel) -> Kernel:
+        """A term of this kernel, as a kernel on the whole of X."""
+        if self.columns is None:
+            return term
+        wrapped = Sum([term], columns=self.columns)
+        wrapped.positions = self.positions
+        return wrapped
+
+    def _times(self, kernel: Kernel, amplitude: Tensor) -> Kernel:
+        return self._on_own_columns(Scaled(kernel, amplitude).to(amplitude))
 
 
 @register("scaled")
-class Scaled(Combination):
-    """``amplitude * kernel``. Written as a product with a number: ``2.0 * RBF()``."""
+class Scaled(_Combination):
+    """``amplitude * kernel``, usually written as a product with a number: ``2.0 * RBF()``.
+
+    Parameters
+    ----------
+    kernel : Kernel or str
+    amplitude : float, default 1
+        A variance, in the squared units of a Gaussian process's target.
+    columns, fixed, active_dims
+        As in ``Kernel``.
+    """
 
     kernel = _Part()
-    amplitude = Hyperparameter(1.0)
+    amplitude = Hyperparameter(role="amplitude")
+
+    if TYPE_CHECKING:
+
+        def __init__(self, kernel: Any, amplitude: Any = 1.0, **common: Unpack[Common]) -> None: ...
 
     @property
     def parts(self) -> Sequence[Kernel]:
         return [self.kernel]
 
-    @property
-    def has_amplitude(self) -> bool:
-        return True
-
-    def combine(self, values: Iterable[Tensor]) -> Tensor:
+    def _combine(self, values: Iterable[Tensor], using: _Arithmetic) -> Tensor:
         (block,) = values
-        return _times(block, self.amplitude)
+        return using.multiply(block, self.amplitude)
 
     def terms(self) -> list[Kernel]:
         inner = self.kernel.terms()
-        if len(inner) == 1:
-            return [self]
-        return [Scaled(term, self.amplitude).seeing_columns_of(self) for term in inner]
+        return [self] if len(inner) == 1 else [self._times(term, self.amplitude) for term in inner]
+
+    def _with_amplitudes(self, x: Rows, variance: float) -> Kernel:
+        if isinstance(self.kernel, Sum):
+            seen = take_columns(x, self.positions)
+            self.kernel._with_amplitudes(seen, variance / self.amplitude.item())
+        return self
 
     def _features(self, x: Rows) -> Rows | None:
         features = self.kernel.features(x)
         return None if features is None else scale_columns(features, self.amplitude.sqrt())
 
-    def _named_parts(self) -> dict[str, Kernel]:
+    def _named_parts(self) -> dict[str, Any]:
         return {"kernel": self.kernel}
 
     def __repr__(self) -> str:
@@ -133,12 +182,16 @@ class Scaled(Combination):
         return f"{self.amplitude.item()!r} * {_as_factor(self.kernel)}"
 
 
-class _Chain(Combination):
+class _Chain(_Combination):
     kernels = _Parts(expects="a list of at least one kernel")
+
+    if TYPE_CHECKING:
+
+        def __init__(self, kernels: Sequence[Any], **common: Unpack[Common]) -> None: ...
 
     @property
     def parts(self) -> Sequence[Kernel]:
-        return self.kernels
+        return list(self.kernels)
 
     @classmethod
     def of(cls, *operands: Any) -> Kernel:
@@ -152,17 +205,30 @@ class _Chain(Combination):
 
 @register("sum")
 class Sum(_Chain):
-    """``k1 + k2 + ...``"""
+    """``k1 + k2 + ...``
+
+    Parameters
+    ----------
+    kernels : list of Kernel or str
+    columns, fixed, active_dims
+        As in ``Kernel``.
+    """
 
     @property
     def has_amplitude(self) -> bool:
         return all(part.has_amplitude for part in self.parts)
 
-    def combine(self, values: Iterable[Tensor]) -> Tensor:
-        return reduce(_plus, values)
+    def _combine(self, values: Iterable[Tensor], using: _Arithmetic) -> Tensor:
+        return reduce(using.add, values)
 
     def terms(self) -> list[Kernel]:
-        return [term.seeing_columns_of(self) for part in self.parts for term in part.terms()]
+        return [self._on_own_columns(term) for part in self.parts for term in part.terms()]
+
+    def _with_amplitudes(self, x: Rows, variance: float) -> Kernel:
+        seen, share = take_columns(x, self.positions), variance / len(self.parts)
+        for number, part in enumerate(self.parts):
+            self.kernels[number] = part._with_amplitudes(seen, share)
+        return self
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.parts)) if self.columns is None else super().__repr__()
@@ -170,14 +236,21 @@ class Sum(_Chain):
 
 @register("product")
 class Product(_Chain):
-    """``k1 * k2 * ...``, the Hadamard (entry by entry) product."""
+    """``k1 * k2 * ...``, the Hadamard (entry by entry) product.
+
+    Parameters
+    ----------
+    kernels : list of Kernel or str
+    columns, fixed, active_dims
+        As in ``Kernel``.
+    """
 
     @property
     def has_amplitude(self) -> bool:
         return any(part.has_amplitude for part in self.parts)
 
-    def combine(self, values: Iterable[Tensor]) -> Tensor:
-        return reduce(_times, values)
+    def _combine(self, values: Iterable[Tensor], using: _Arithmetic) -> Tensor:
+        return reduce(using.multiply, values)
 
     def __repr__(self) -> str:
         if self.columns is not None:
@@ -187,50 +260,80 @@ class Product(_Chain):
 
 @register("weighted_sum")
 class WeightedSum(_Chain):
-    """Σ d_k k_k with weights d ≥ 0.
+    """Σ d_k k_k with weights d ≥ 0. A kernel with weight 0 is never evaluated.
 
-    Unset weights are equal, with ‖d‖_p = 1. Learning keeps ‖d‖_p as it is. A kernel with weight
-    0 is never evaluated.
+    Parameters
+    ----------
+    kernels : list of Kernel or str
+    weights : array-like of shape (n_kernels,), optional
+        By default equal, with ‖d‖_p = 1.
+    p : float, default 1
+        Learning keeps ‖d‖_p as it is.
+    columns, fixed, active_dims
+        As in ``Kernel``.
     """
 
     kernels = _Chain.kernels
-    weights = _Weights(None, "non-negative", per_column=True)
+    weights = _Weights()
     p = Setting(1, lambda p: isinstance(p, Real) and float(p) >= 1, "a number from 1 to infinity")
 
-    def __init__(self, *values: Any, **named: Any) -> None:
-        super().__init__(*values, **named)
-        if self.weights is None:
-            count = len(self.parts)
-            Hyperparameter.store(WeightedSum.weights, self, np.full(count, count ** (-1 / self.p)))
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            kernels: Sequence[Any],
+            weights: ArrayLike | None = None,
+            p: float = 1,
+            **common: Unpack[Common],
+        ) -> None: ...
+
+    def _assign(self, values: dict[str, Any]) -> None:
+        if "weights" not in values and values.keys() & {"kernels", "p"}:
+            values = values | {"weights": WeightedSum.weights._argument(self)}
+        super()._assign(values)
 
     def terms(self) -> list[Kernel]:
-        weighted = zip(self.parts, self.weights.tolist(), strict=True)
-        return [Scaled(part, weight).seeing_columns_of(self) for part, weight in weighted if weight]
+        weighted = zip(self.parts, self.weights, strict=True)
+        return [self._times(part, weight) for part, weight in weighted if weight]
 
     def _active_parts(self) -> Sequence[Kernel]:
-        used = self.start_weights.tolist()
-        return [part for part, weight in zip(self.parts, used, strict=True) if weight]
+        return [self.kernels[number] for number in self._active()]
 
-    def combine(self, values: Iterable[Tensor]) -> Tensor:
-        return reduce(_plus, map(_times, values, self.weights[self.start_weights > 0]))
+    def _active(self) -> list[int]:
+        return np.flatnonzero(self.start_weights.tolist()).tolist()
+
+    def _combine(self, values: Iterable[Tensor], using: _Arithmetic) -> Tensor:
+        return reduce(using.add, map(using.multiply, values, self.weights[self._active()]))
 
 
 @register("constant")
 class Constant(Kernel):
-    """k(x, y) = value."""
+    """k(x, y) = value.
 
-    value = Hyperparameter(1.0)
+    Parameters
+    ----------
+    value : float, default 1
+    columns, fixed, active_dims
+        As in ``Kernel``.
+    """
 
-    @property
-    def has_amplitude(self) -> bool:
-        return True
+    value = Hyperparameter(role="amplitude")
+    broadcasts = is_stationary = True
+
+    if TYPE_CHECKING:
+
+        def __init__(self, value: Any = 1.0, **common: Unpack[Common]) -> None: ...
+
+    def matrix(self, x: Tensor, y: Tensor) -> Tensor:
+        batch = torch.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+        return self.value.expand(*batch, x.shape[-2], y.shape[-2]).clone()
 
     def _bind(self, pairs: Pairs) -> Block:
-        whole = self.value.expand(len(pairs.x), len(pairs.y))
+        # Only the numbers of rows matter, so sparse rows need not be made dense.
+        x, y = (self.value.new_empty(len(side), 0) for side in (pairs.x, pairs.y))
 
         def block(rows: Index, columns: Index) -> Tensor:
-            shape = len(whole[rows, 0]), len(whole[0, columns])
-            return self.value.expand(shape).clone()
+            return self.matrix(x[rows], y[columns])
 
         return block
 

@@ -1,91 +1,171 @@
 """``check``: what every kernel must satisfy, tried on data."""
 
 import copy
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from kernelbench.kernels.base import Kernel, Pairs
-from kernelbench.kernels.registry import as_kernel
-from kernelbench.kernels.rows import ALL, as_rows
+from kernelbench.kernels.base import Kernel
+from kernelbench.kernels.expressions import as_kernel
+from kernelbench.kernels.sample import Sample
+from kernelbench.linalg.pairs import Pairs, Precision
+from kernelbench.linalg.tiles import ALL
 
-_TOLERANCE = 1e-9
+#: Errors allowed, relative to the largest entry.
+_TOLERANCES: dict[Precision, float] = {"exact": 1e-9, "double": 1e-9, "single": 1e-3}
+_STEP = 1e-6
 
 
 def check(kernel: Any, X: Any = None) -> None:
-    """Raise ``ValueError``, naming the property, if a kernel is not a valid one.
+    """Test that a kernel is a valid one.
 
-    Checks shape, dtype, symmetry, the diagonal, that an entry depends only on its own two rows,
-    gradients against finite differences, and, unless the kernel declares ``indefinite = True``,
-    that the Gram matrix is positive semi-definite.
+    It must be symmetric and, unless it declares ``indefinite = True``, positive semi-definite. An
+    entry must depend only on its own two rows, and be the same from GPyTorch, in a batch, on the
+    diagonal, and in each precision that the solvers use. Copies and ``state_dict`` must carry all
+    of its state. First and second derivatives must agree with finite differences.
 
     Parameters
     ----------
     kernel : Kernel, str or callable
     X : array-like of shape (n_rows, n_columns), optional
         By default 30 rows of 3 positive columns, with a repeated row.
+
+    Raises
+    ------
+    ValueError
+        Naming the first property that fails.
     """
     if X is None:
         X = 3 * np.random.default_rng(0).random((30, 3))
         X[-1] = X[0]
-    kernel = as_kernel(kernel).for_data(X)
-    x = as_rows(X)[ALL]
+    sample = Sample.of(X)
+    kernel, x = as_kernel(kernel).adapted(sample), sample.x[ALL]
+    for faults in (_matrix_faults, _agreement_faults, _state_faults, _derivative_faults):
+        for fault in faults(kernel, x):
+            raise ValueError(f"{kernel!r} {fault}")
 
-    def require(holds: Any, problem: str) -> None:
-        if not holds:
-            raise ValueError(f"{kernel!r} {problem}")
 
-    with torch.no_grad():
-        split = len(x) // 3
-        gram, corner = _matrix(kernel, x, x), _matrix(kernel, x[:split], x[split:])
-        shapes = (len(x), len(x)), (split, len(x) - split)
-        require((gram.shape, corner.shape) == shapes, "does not map n and m rows to shape (n, m)")
-        require(gram.dtype == torch.float64, f"returns {gram.dtype}, not float64")
-        require(gram.isfinite().all(), "returns NaN or infinity")
-        slack = _TOLERANCE * gram.abs().max()
-        require((gram - gram.T).abs().max() <= slack, "is not symmetric")
-        require(
-            (corner - gram[:split, split:]).abs().max() <= slack,
-            "gives a pair of rows a value that depends on the other rows",
-        )
-        require(
-            (kernel.diagonal(x) - gram.diagonal()).abs().max() <= slack,
-            "has a diagonal that differs from its matrix's",
-        )
-        if not any(part.indefinite for part in kernel.walk()):
-            lowest = torch.linalg.eigvalsh(gram)[0].item()
-            require(
-                lowest >= -slack * len(x),
+@torch.no_grad()
+def _matrix_faults(kernel: Kernel, x: Tensor) -> Iterator[str]:
+    split = len(x) // 3
+    gram, corner = _matrix(kernel, x, x), _matrix(kernel, x[:split], x[split:])
+    if (gram.shape, corner.shape) != ((len(x), len(x)), (split, len(x) - split)):
+        yield "does not map n and m rows to shape (n, m)"
+    if gram.dtype != torch.float64:
+        yield f"returns {gram.dtype}, not float64"
+    if not gram.isfinite().all():
+        yield "returns NaN or infinity"
+    if _differ(gram.T, gram):
+        yield "is not symmetric"
+    if _differ(corner, gram[:split, split:], scale=gram):
+        yield "gives a pair of rows a value that depends on the other rows"
+    if not any(part.indefinite for part in kernel.walk()):
+        lowest = torch.linalg.eigvalsh(gram)[0].item()
+        if lowest < -_TOLERANCES["exact"] * len(x) * gram.abs().max():
+            yield (
                 f"is not positive semi-definite (eigenvalue {lowest:.3g}); "
-                "set indefinite = True on the class if that is intended",
+                "set indefinite = True on the class if that is intended"
             )
-    for name, raw in kernel.named_parameters():
-        if raw.requires_grad:
-            require(_gradient_is_right(kernel, name, x), f"has a wrong gradient for {name}")
 
 
-def _matrix(kernel: Kernel, x: Tensor, y: Tensor) -> Tensor:
-    return kernel.bind(Pairs(x, y, "exact"))(ALL, ALL)
+@torch.no_grad()
+def _agreement_faults(kernel: Kernel, x: Tensor) -> Iterator[str]:
+    gram = _matrix(kernel, x, x)
+    if _differ(kernel.diagonal(x), gram.diagonal()):
+        yield "has a diagonal that differs from its matrix's"
+    for precision in ("double", "single"):
+        try:
+            rounded = _matrix(kernel, x, x, precision)
+        except RuntimeError as error:
+            yield f"fails in {precision} precision ({error})"
+        if _differ(rounded, gram, precision):
+            yield f"gives other values in {precision} precision"
+    batch = kernel(torch.stack([x, x.flip(0)])).to_dense()
+    if _differ(batch, torch.stack([gram, gram.flip(0, 1)])):
+        yield "gives other values when GPyTorch calls it on a batch"
 
 
-def _gradient_is_right(kernel: Kernel, name: str, x: Tensor) -> bool:
-    """Compare autograd with a central difference along one random direction."""
+@torch.no_grad()
+def _state_faults(kernel: Kernel, x: Tensor) -> Iterator[str]:
+    before, trained, blank = _matrix(kernel, x, x), copy.deepcopy(kernel), copy.deepcopy(kernel)
+    for raw in trained.parameters():
+        raw += 0.1 * _direction(raw)
+    after = _matrix(trained, x, x)
+    if _differ(_matrix(kernel, x, x), before):
+        yield "shares state with its copies"
+    if _differ(_matrix(copy.deepcopy(trained), x, x), after):
+        yield "loses state when it is copied"
+    blank.load_state_dict(trained.state_dict())
+    if _differ(_matrix(blank, x, x), after):
+        yield "has state that state_dict does not hold"
+
+
+def _derivative_faults(kernel: Kernel, x: Tensor) -> Iterator[str]:
     kernel = copy.deepcopy(kernel)
-    raw = kernel.get_parameter(name)
-    random = np.random.default_rng(0)
-    weights = torch.from_numpy(random.normal(size=(len(x), len(x))))
-    step = 1e-6 * torch.tensor(random.uniform(0.5, 1, size=raw.shape), dtype=torch.float64)
-    terms = weights * _matrix(kernel, x, x)
-    predicted = 0.0
-    if terms.requires_grad:
-        (gradient,) = torch.autograd.grad(terms.sum(), raw, materialize_grads=True)
-        predicted = 2 * (gradient * step).sum().item()
-    with torch.no_grad():
-        raw += step
-        above = _matrix(kernel, x, x)
-        raw -= 2 * step
-        measured = (weights * (above - _matrix(kernel, x, x))).sum().item()
-        rounding = 1e-14 * terms.abs().sum().item()
-    return abs(predicted - measured) <= 1e-4 * abs(measured) + rounding
+    variables = {name: raw for name, raw in kernel.named_parameters() if raw.requires_grad}
+    for name, raw in variables.items():
+        for order in _wrong_orders(lambda: _matrix(kernel, x, x), raw, _direction(raw)):
+            yield f"has a wrong {order} for {name}"
+    if all(part.continuous for part in kernel.walk()):
+        # Rows are moved apart, since a kernel may have a kink where two values are equal.
+        spread = x.std(0, correction=0).where((x != x[0]).any(0), 1.0)
+        moved = (x + 1e-2 * spread * _direction(x)).requires_grad_()
+        direction = spread * _direction(x)
+        for order in _wrong_orders(lambda: kernel(moved, x).to_dense(), moved, direction):
+            yield f"has a wrong {order} for its inputs; set continuous = False if it has none"
+
+
+@torch.enable_grad()
+def _wrong_orders(
+    matrix: Callable[[], Tensor], variable: Tensor, direction: Tensor
+) -> Iterator[str]:
+    """Compare autograd with central differences along one direction."""
+    weights = torch.from_numpy(np.random.default_rng(0).normal(size=matrix().shape))
+    rounding = 1e-14 / _STEP * (weights * matrix()).abs().sum().item()
+
+    def value() -> Tensor:
+        return (weights * matrix()).sum()
+
+    def differentiated(function: Callable[[], Tensor]) -> Tensor:
+        if not (result := function()).requires_grad:
+            return result.new_zeros(())
+        (gradient,) = torch.autograd.grad(
+            result, variable, create_graph=True, materialize_grads=True
+        )
+        return (gradient * direction).sum()
+
+    def error(function: Callable[[], Tensor]) -> float:
+        """Beyond what is allowed."""
+        predicted, ends, start = differentiated(function).item(), [], variable.detach().clone()
+        for sign in (1, -1):
+            variable.data = start + sign * _STEP * direction
+            ends.append(function().item())
+        variable.data = start
+        measured = (ends[0] - ends[1]) / (2 * _STEP)
+        return abs(predicted - measured) - 1e-4 * abs(measured) - rounding
+
+    if not error(value) <= 0:
+        yield "gradient"
+    # For some operations torch has no second derivative, or gives NaN. That misleads nobody.
+    with suppress(NotImplementedError):
+        if error(lambda: differentiated(value)) > 0:
+            yield "second derivative"
+
+
+def _matrix(kernel: Kernel, x: Tensor, y: Tensor, precision: Precision = "exact") -> Tensor:
+    return kernel.bind(Pairs(x, y, precision))(ALL, ALL)
+
+
+def _differ(
+    found: Tensor, expected: Tensor, precision: Precision = "exact", scale: Tensor | None = None
+) -> bool:
+    size = (expected if scale is None else scale).abs().max()
+    return not (found - expected).abs().max() <= _TOLERANCES[precision] * size
+
+
+def _direction(like: Tensor) -> Tensor:
+    return like.new_tensor(np.random.default_rng(0).uniform(0.5, 1, size=like.shape))

@@ -5,26 +5,36 @@ is still small beside ‖a‖, it is computed again from the difference of the t
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from kernelbench.kernels.base import Pairs
-from kernelbench.kernels.rows import (
-    TILE_ENTRIES,
-    Block,
-    Index,
-    Rows,
-    SparseRows,
-    inner_products,
-    spans,
-    squared_norms,
-    take_rows,
-)
+from kernelbench.linalg.pairs import Pairs
+from kernelbench.linalg.rows import Rows, SparseRows, inner_products, squared_norms, take_rows
+from kernelbench.linalg.tiles import TILE_ENTRIES, Block, Index, spans
 
 #: Up to this ‖a‖², the product's error in a smooth kernel is within about 200 roundings.
 _HARMLESS_SQUARED_NORM = 400.0
+
+
+def batched_squared_distances(
+    x: Tensor, y: Tensor, embed: Callable[[Any], Any], smooth: bool
+) -> Tensor:
+    """‖embed(x) - embed(y)‖² for batches of rows, in a form that ``torch.func`` can follow."""
+    centre = y.detach().mean(-2, keepdim=True).nan_to_num()
+    a, b = embed(x - centre), embed(y - centre)
+    a_norms, b_norms = squared_norms(a), squared_norms(b)
+    left, right = _expansion_factors(a, b, a_norms, b_norms)
+    expanded = left @ right.mT
+    with suppress(RuntimeError):  # Under vmap nothing may depend on the values.
+        if smooth and (b_norms <= _HARMLESS_SQUARED_NORM).all():
+            return expanded
+    # The value now comes from differences, which do not cancel. Derivatives of every order still
+    # come from the expansion, which needs no array of all the differences.
+    exact = torch.cdist(a.detach(), b.detach(), compute_mode="donot_use_mm_for_euclid_dist")
+    return (expanded - expanded.detach()).addcmul(exact, exact)
 
 
 def squared_distances(
@@ -47,8 +57,8 @@ def squared_distances(
     a_norms = squared_norms(a)
     b_norms = a_norms if b is a else squared_norms(b)
     # Two rows are close only if their norms are alike, so the smaller side decides.
-    reach = min(a_norms.max().item(), b_norms.max().item())
-    if smooth and pairs.precision != "exact" and reach <= _HARMLESS_SQUARED_NORM:
+    largest = min(a_norms.max().item(), b_norms.max().item())
+    if smooth and pairs.precision != "exact" and largest <= _HARMLESS_SQUARED_NORM:
         return _expanded(a, b, a_norms, b_norms, stretch, pairs.dtype)
     if a.shape[1] == 1:
         factor = of_differences(a_norms.new_ones(1))
@@ -79,10 +89,19 @@ def _expanded(
         return lambda rows, columns: (
             stretch * (a_norms[rows, None] + b_norms[columns] - 2 * products(rows, columns))
         )
-    # Two extra columns make the whole expansion one matrix product.
-    left = torch.column_stack([-2 * a, a_norms, torch.ones_like(a_norms)])
-    right = torch.column_stack([b, torch.ones_like(b_norms), b_norms])
+    left, right = _expansion_factors(a, b, a_norms, b_norms)
     return inner_products(stretch * left, right, dtype)
+
+
+def _expansion_factors(
+    a: Tensor, b: Tensor, a_norms: Tensor, b_norms: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Two extra columns make the whole expansion one matrix product."""
+    a_norms, b_norms = a_norms[..., None], b_norms[..., None]
+    return (
+        torch.cat([-2 * a, a_norms, torch.ones_like(a_norms)], -1),
+        torch.cat([b, torch.ones_like(b_norms), b_norms], -1),
+    )
 
 
 def _smaller_than(values: Tensor, limits: Tensor, negated: bool) -> tuple[Tensor, Tensor]:

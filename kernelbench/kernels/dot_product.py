@@ -1,33 +1,70 @@
 """Kernels that are a function of the inner product of rows."""
 
 from numbers import Integral
+from typing import TYPE_CHECKING, Unpack
 
 from torch import Tensor
 
-from kernelbench.kernels.base import Kernel, Pairs
+from kernelbench.kernels.base import Kernel
+from kernelbench.kernels.calls import in_torch
 from kernelbench.kernels.fields import Hyperparameter, Setting
+from kernelbench.kernels.parameters import Common
 from kernelbench.kernels.registry import register
-from kernelbench.kernels.rows import Block, Rows, inner_products, squared_norms
-from kernelbench.kernels.sample import inverse_mean_square
+from kernelbench.kernels.starts import inverse_mean_square
+from kernelbench.linalg.pairs import Pairs
+from kernelbench.linalg.rows import Rows, inner_products, squared_norms
+from kernelbench.linalg.tiles import Block
 
 
 class DotProduct(Kernel):
-    """Base class of kernels ``profile(x·y)``."""
+    """Base class of kernels ``profile(x·y)``. A subclass defines ``profile``.
+
+    Parameters
+    ----------
+    columns, fixed, active_dims
+        As in ``Kernel``.
+    """
+
+    broadcasts = True
 
     def profile(self, products: Tensor) -> Tensor:
+        """The kernel as a function of the inner product, entry by entry.
+
+        Parameters
+        ----------
+        products : Tensor
+            Of any shape. It may be overwritten.
+
+        Returns
+        -------
+        Tensor
+        """
         raise NotImplementedError(f"{type(self).__name__} must define profile(self, products)")
+
+    def matrix(self, x: Tensor, y: Tensor) -> Tensor:
+        return in_torch(self.profile, x @ y.mT)
 
     def _bind(self, pairs: Pairs) -> Block:
         products = inner_products(pairs.x, pairs.y, pairs.dtype)
-        return lambda rows, columns: self.profile(products(rows, columns))
+        return lambda rows, columns: in_torch(self.profile, products(rows, columns))
 
     def _diagonal(self, x: Rows) -> Tensor:
-        return self.profile(squared_norms(x))
+        return in_torch(self.profile, squared_norms(x))
 
 
 @register("linear")
 class Linear(DotProduct):
-    """x·y."""
+    """x·y.
+
+    Parameters
+    ----------
+    columns, fixed, active_dims
+        As in ``Kernel``.
+    """
+
+    if TYPE_CHECKING:
+
+        def __init__(self, **common: Unpack[Common]) -> None: ...
 
     def profile(self, products: Tensor) -> Tensor:
         return products
@@ -38,26 +75,54 @@ class Linear(DotProduct):
 
 @register("polynomial")
 class Polynomial(DotProduct):
-    """(gamma x·y + offset)^degree."""
+    """(gamma x·y + offset)^degree.
+
+    Parameters
+    ----------
+    degree : int, default 3
+    gamma : float, default 1
+    offset : float, default 1
+        0 gives the homogeneous kernel, and is not learned.
+    columns, fixed, active_dims
+        As in ``Kernel``.
+    """
 
     degree = Setting(3, lambda n: isinstance(n, Integral) and int(n) > 0, "a positive integer")
     gamma = Hyperparameter(1.0)
     offset = Hyperparameter(1.0, "non-negative")
 
+    if TYPE_CHECKING:
+
+        def __init__(
+            self, degree: int = 3, gamma: float = 1.0, offset: float = 1.0, **common: Unpack[Common]
+        ) -> None: ...
+
     def profile(self, products: Tensor) -> Tensor:
-        return products.mul_(self.gamma).add_(self.offset).pow_(self.degree)
+        return products.mul(self.gamma).add_(self.offset).pow_(self.degree)
 
 
 @register("sigmoid")
 class Sigmoid(DotProduct):
     """tanh(gamma x·y + offset), which is not positive semi-definite in general.
 
-    An unset gamma makes gamma x·x equal to 1 on average.
+    Parameters
+    ----------
+    gamma : float, optional
+        By default such that gamma x·x is 1 on average.
+    offset : float, default 0
+    columns, fixed, active_dims
+        As in ``Kernel``.
     """
 
     gamma = Hyperparameter(inverse_mean_square)
     offset = Hyperparameter(0.0, "real")
     indefinite = True
 
+    if TYPE_CHECKING:
+
+        def __init__(
+            self, gamma: float | None = None, offset: float = 0.0, **common: Unpack[Common]
+        ) -> None: ...
+
     def profile(self, products: Tensor) -> Tensor:
-        return products.mul_(self.gamma).add_(self.offset).tanh_()
+        return products.mul(self.gamma).add_(self.offset).tanh_()

@@ -1,26 +1,61 @@
-"""The training data from which unset hyperparameters take their values."""
+"""Training data, as kernels and both solvers receive them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from sklearn.utils import check_array
 
-from kernelbench.kernels.periodogram import periodogram
-from kernelbench.kernels.rows import Rows, SparseRows, squared_norms, take_columns
-
-#: The lengthscale of a column that never varies: so long that the column has no effect.
-IGNORED_COLUMN = 1e30
+from kernelbench.kernels.columns import names_of
+from kernelbench.linalg.rows import Rows, SparseRows, as_rows, take_columns, take_rows
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sample:
-    """Training rows, with their target, positive weights and column names where known."""
+    """Validated training rows, with whatever else is known about them.
+
+    Attributes
+    ----------
+    x : Tensor or SparseRows of shape (n_rows, n_columns)
+    y : ndarray of shape (n_rows,), optional
+        The target; for classes, each row's class counted from 0.
+    weights : ndarray of shape (n_rows,), optional
+        Positive.
+    names : list of str, optional
+        Of the columns.
+    origin : ndarray of shape (n_rows,), optional
+        For a subset, the position of each row in the whole.
+    """
 
     x: Rows
-    y: NDArray | None = None
-    weights: NDArray | None = None
+    y: Any = None
+    weights: Any = None
     names: Sequence[str] | None = None
+    origin: NDArray | None = None
+
+    @classmethod
+    def of(cls, X: Any, name: str = "X") -> "Sample":
+        """From a user's array, DataFrame or sparse matrix."""
+        values = check_array(X, accept_sparse="csr", dtype="float64", input_name=name)
+        return cls(as_rows(values), names=names_of(X))
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    @property
+    def positions(self) -> NDArray:
+        return np.arange(len(self)) if self.origin is None else self.origin
+
+    def subset(self, rows: NDArray) -> "Sample":
+        """The rows at these increasing positions."""
+        if len(rows) == len(self):
+            return self
+        x = take_rows(self.x, torch.from_numpy(rows).to(self.x.device))
+        y, weights = (None if part is None else part[rows] for part in (self.y, self.weights))
+        return Sample(x, y, weights, self.names, self.positions[rows])
 
     def select(self, columns: slice | list[int] | None) -> "Sample":
         if columns is None:
@@ -30,36 +65,25 @@ class Sample:
 
     def spreads(self) -> NDArray:
         """Each column's weighted standard deviation; exactly 0 where it is constant."""
-        weights = np.ones(len(self.x)) if self.weights is None else self.weights
+        weights = np.ones(len(self)) if self.weights is None else self.weights
         shares = weights / weights.sum()
         if isinstance(self.x, SparseRows):
             matrix = self.x.matrix
             variance = shares @ matrix.multiply(matrix) - (shares @ matrix) ** 2
-            varies = (matrix.max(axis=0) - matrix.min(axis=0)).toarray().ravel() > 0
-            return np.sqrt(variance.clip(0)) * varies
-        centred = self.x.numpy() - self.x[0].numpy()
+            return np.sqrt(variance.clip(0)) * (self.ranges() > 0)
+        x = self.x.numpy(force=True)
+        centred = x - x[0]
         centred -= np.einsum("i,ij->j", shares, centred)
         return np.sqrt(np.einsum("i,ij,ij->j", shares, centred, centred))
 
+    def ranges(self) -> NDArray:
+        """Each column's largest value less its smallest."""
+        if isinstance(self.x, SparseRows):
+            return (self.x.matrix.max(axis=0) - self.x.matrix.min(axis=0)).toarray().ravel()
+        return np.ptp(self.x.numpy(force=True), axis=0)
 
-def column_lengthscales(sample: Sample) -> NDArray:
-    """Standard deviation times √(d/2), which is γ = 1/d on standardised data."""
-    spreads = sample.spreads()
-    return np.where(spreads > 0, spreads * np.sqrt(np.count_nonzero(spreads) / 2), IGNORED_COLUMN)
-
-
-def inverse_mean_square(sample: Sample) -> float:
-    """The factor that makes x·x equal to 1 on average."""
-    return 1 / (float(np.average(squared_norms(sample.x).numpy(), weights=sample.weights)) or 1.0)
-
-
-def strongest_periods(sample: Sample) -> NDArray:
-    """For each column, the period at which the detrended target has most power."""
-    return np.array([_strongest_period(column, sample.y) for column in sample.x[:].numpy().T])
-
-
-def _strongest_period(times: NDArray, values: NDArray | None) -> float:
-    if values is None or len(np.unique(times)) < 5 or np.ptp(values) == 0:
-        return float(np.ptp(times)) / 2 or 1.0
-    cycles, power = periodogram(times, values)
-    return float(np.ptp(times) / cycles[power.argmax()])
+    def target_spread(self) -> float:
+        """The target's weighted standard deviation; exactly 0 if it is constant."""
+        shifted = self.y - self.y[0]
+        centred = shifted - np.average(shifted, weights=self.weights)
+        return float(np.sqrt(np.average(centred**2, weights=self.weights)))

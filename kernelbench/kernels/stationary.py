@@ -2,17 +2,23 @@
 
 import math
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-from kernelbench.kernels.base import Kernel, Pairs
-from kernelbench.kernels.distances import squared_distances
-from kernelbench.kernels.fields import Hyperparameter, Setting, Spelling
+from kernelbench.kernels.base import Kernel
+from kernelbench.kernels.calls import in_torch
+from kernelbench.kernels.distances import batched_squared_distances, squared_distances
+from kernelbench.kernels.fields import Alias, Hyperparameter, Setting
+from kernelbench.kernels.matern import matern, matern_of_block
+from kernelbench.kernels.parameters import Common
 from kernelbench.kernels.registry import register
-from kernelbench.kernels.rows import Block, Rows, scale_columns
-from kernelbench.kernels.sample import Sample, column_lengthscales, strongest_periods
+from kernelbench.kernels.sample import Sample
+from kernelbench.linalg.pairs import Pairs
+from kernelbench.linalg.rows import Rows, scale_columns
+from kernelbench.linalg.tiles import Block
 
 # exp(-r²/2) = 2^(stretch·r²), and torch's exp2 is faster than its exp.
 _GAUSSIAN_STRETCH = -0.5 * math.log2(math.e)
@@ -21,57 +27,117 @@ _GAUSSIAN_STRETCH = -0.5 * math.log2(math.e)
 class Stationary(Kernel):
     """Base class of kernels ``profile(r²)``, where r is the distance in lengthscales.
 
-    A subclass declares ``lengthscale`` and defines ``profile``, which may work in place.
+    A subclass declares ``lengthscale`` and defines ``profile``.
 
     Parameters
     ----------
     width : float, default 1
-        A factor on the lengthscales, to widen or narrow those that come from the data.
-        It is a keyword only, and is multiplied into ``lengthscale`` in a fitted kernel.
+        A factor on the lengthscales, to widen or narrow those that come from the data. It is
+        multiplied into ``lengthscale`` in a fitted kernel.
+    columns, fixed, active_dims
+        As in ``Kernel``.
     """
 
     width = Setting(1.0, lambda w: isinstance(w, Real) and 0 < float(w) < math.inf, "positive")
+    broadcasts = is_stationary = True
 
     #: ``profile`` receives ``stretch * r²``; the factor is free, as it joins the matrix product.
-    stretch: float = 1.0
-    #: Whether the profile has a finite slope in r² at 0, so that rounding there is harmless.
-    smooth: bool = False
+    stretch: Any = 1.0
+    #: Whether the profile has a finite derivative in r² at 0, so that rounding there is harmless.
+    smooth: Any = False
 
     def profile(self, squared: Tensor) -> Tensor:
+        """The kernel as a function of the squared distance, entry by entry.
+
+        Parameters
+        ----------
+        squared : Tensor
+            Of any shape. It may be overwritten.
+
+        Returns
+        -------
+        Tensor
+        """
         raise NotImplementedError(f"{type(self).__name__} must define profile(self, squared)")
+
+    def _profile_of_block(self, squared: Tensor) -> Tensor:
+        """``profile`` for the solvers, which a subclass may have a quicker way to differentiate."""
+        return in_torch(self.profile, squared)
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "profile" in vars(cls) and "_profile_of_block" not in vars(cls):
+            # An inherited shortcut would belong to another formula.
+            cls._profile_of_block = Stationary._profile_of_block  # type: ignore[method-assign]
 
     def embed(self, x: Rows) -> Rows:
         """The coordinates in which r is the Euclidean distance."""
-        return scale_columns(x, 1 / self.lengthscale)
+        return scale_columns(x, self.lengthscale.reciprocal())
+
+    def matrix(self, x: Tensor, y: Tensor) -> Tensor:
+        squared = batched_squared_distances(x, y, self.embed, self.smooth)
+        return in_torch(self.profile, squared * (self.stretch / self.width**2))
+
+    def _bind(self, pairs: Pairs) -> Block:
+        distances = squared_distances(pairs, self.embed, self.stretch / self.width**2, self.smooth)
+        return lambda rows, columns: self._profile_of_block(distances(rows, columns))
+
+    def _diagonal(self, x: Rows) -> Tensor:
+        return in_torch(self.profile, torch.zeros(len(x), dtype=torch.float64, device=x.device))
+
+    @property
+    def learns_from_sparse_rows(self) -> bool:
+        return "lengthscale" in self._fixed_hyperparameters()
 
     def _adapt(self, sample: Sample) -> None:
         super()._adapt(sample)
         if self.width != 1:
-            self.set_params(lengthscale=self.lengthscale * self.width, width=1.0)
+            self._assign({"lengthscale": self.lengthscale * self.width, "width": 1.0})
 
-    def _bind(self, pairs: Pairs) -> Block:
-        if self.width != 1:
-            raise ValueError(f"{self!r} has a width still to apply: use kernel.for_data(X)")
-        distances = squared_distances(pairs, self.embed, self.stretch, self.smooth)
-        return lambda rows, columns: self.profile(distances(rows, columns))
-
-    def _diagonal(self, x: Rows) -> Tensor:
-        return self.profile(torch.zeros(len(x), dtype=torch.float64, device=x.device))
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if self.lengthscale is None and f"{prefix}raw_lengthscale" in state_dict:
+            self._assign({"width": 1.0})  # A lengthscale from the data has it multiplied in.
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
 def lengthscale_per_column() -> Hyperparameter:
-    """Declare a lengthscale that, if unset, follows the spread of each column."""
-    return Hyperparameter(column_lengthscales, per_column=True)
+    """Declare a lengthscale that, if unset, follows the spread of each column.
+
+    Returns
+    -------
+    Hyperparameter
+    """
+    return Hyperparameter(per_column=True, role="lengthscale")
 
 
 @register("rbf")
 class RBF(Stationary):
-    """exp(-r²/2) = exp(-gamma ‖x - y‖²). Give ``lengthscale``, ``gamma`` or neither."""
+    """exp(-r²/2) = exp(-gamma ‖x - y‖²). Give ``lengthscale``, ``gamma`` or neither.
+
+    Parameters
+    ----------
+    lengthscale : float or array-like of shape (n_columns,), optional
+        By default one for each column, from its spread.
+    gamma : float or array-like of shape (n_columns,), optional
+        1 / (2 lengthscale²).
+    width, columns, fixed, active_dims
+        As in ``Stationary``.
+    """
 
     lengthscale = lengthscale_per_column()
-    gamma = Spelling(lengthscale, factor=0.5, power=2)
+    gamma = Alias(lengthscale, factor=0.5, power=2)
     stretch = _GAUSSIAN_STRETCH
     smooth = True
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            lengthscale: ArrayLike | None = None,
+            gamma: ArrayLike | None = None,
+            width: float = 1.0,
+            **common: Unpack[Common],
+        ) -> None: ...
 
     def profile(self, squared: Tensor) -> Tensor:
         return squared.exp2_()
@@ -79,67 +145,108 @@ class RBF(Stationary):
 
 @register("exponential")
 class Exponential(Stationary):
-    """exp(-r) = exp(-theta ‖x - y‖). Give ``lengthscale``, ``theta`` or neither."""
+    """exp(-r) = exp(-theta ‖x - y‖). Give ``lengthscale``, ``theta`` or neither.
+
+    Parameters
+    ----------
+    lengthscale : float or array-like of shape (n_columns,), optional
+        By default one for each column, from its spread.
+    theta : float or array-like of shape (n_columns,), optional
+        1 / lengthscale.
+    width, columns, fixed, active_dims
+        As in ``Stationary``.
+    """
 
     lengthscale = lengthscale_per_column()
-    theta = Spelling(lengthscale, factor=1.0, power=1)
+    theta = Alias(lengthscale, factor=1.0, power=1)
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            lengthscale: ArrayLike | None = None,
+            theta: ArrayLike | None = None,
+            width: float = 1.0,
+            **common: Unpack[Common],
+        ) -> None: ...
 
     def profile(self, squared: Tensor) -> Tensor:
-        return _MaternProfile.apply(squared, 0.5, torch.is_grad_enabled())
+        return matern(squared, 0.5)
+
+    def _profile_of_block(self, squared: Tensor) -> Tensor:
+        return matern_of_block(squared, 0.5)
 
 
 @register("matern")
 class Matern(Stationary):
-    """With s = √(2 nu) r: e⁻ˢ for nu 0.5, (1 + s) e⁻ˢ for 1.5, (1 + s + s²/3) e⁻ˢ for 2.5."""
+    """With s = √(2 nu) r: e⁻ˢ for nu 0.5, (1 + s) e⁻ˢ for 1.5, (1 + s + s²/3) e⁻ˢ for 2.5.
+
+    Parameters
+    ----------
+    nu : {0.5, 1.5, 2.5}, default 2.5
+        The smoothness.
+    lengthscale : float or array-like of shape (n_columns,), optional
+        By default one for each column, from its spread.
+    width, columns, fixed, active_dims
+        As in ``Stationary``.
+    """
 
     nu = Setting(2.5, lambda nu: nu in (0.5, 1.5, 2.5), "0.5, 1.5 or 2.5")
     lengthscale = lengthscale_per_column()
 
-    def __init__(self, *values: Any, **named: Any) -> None:
-        super().__init__(*values, **named)
-        self.stretch, self.smooth = 2 * self.nu, self.nu > 1
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            nu: float = 2.5,
+            lengthscale: ArrayLike | None = None,
+            width: float = 1.0,
+            **common: Unpack[Common],
+        ) -> None: ...
+
+    @property
+    def stretch(self) -> float:
+        return 2 * self.nu
+
+    @property
+    def smooth(self) -> bool:
+        return self.nu > 1
 
     def profile(self, squared: Tensor) -> Tensor:
-        return _MaternProfile.apply(squared, self.nu, torch.is_grad_enabled())
+        return matern(squared, self.nu)
 
-
-class _MaternProfile(torch.autograd.Function):
-    """The Matérn function of s², with its slope.
-
-    Autograd would take three times as many passes over the block, and divide by s = 0.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, squared: Tensor, nu: float, with_slope: bool) -> Tensor:
-        s = squared.clamp_min(0).sqrt_()
-        decay = s.mul(-math.log2(math.e)).exp2_()
-        if nu == 0.5:
-            # The slope is infinite at s = 0, where no hyperparameter can move s.
-            ctx.slope = torch.where(s > 0, decay / s, 0) if with_slope else None
-            ctx.factor = -1 / 2
-            return decay
-        first_order = torch.addcmul(decay, s, decay, out=s)
-        if nu == 1.5:
-            ctx.slope, ctx.factor = decay, -1 / 2
-            return first_order
-        ctx.slope, ctx.factor = first_order, -1 / 6
-        return torch.addcmul(first_order, squared, decay, value=1 / 3, out=decay)
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        zero = gradient.new_zeros(())
-        return torch.addcmul(zero, ctx.slope, gradient, value=ctx.factor), None, None
+    def _profile_of_block(self, squared: Tensor) -> Tensor:
+        return matern_of_block(squared, self.nu)
 
 
 @register("rational_quadratic")
 class RationalQuadratic(Stationary):
-    """(1 + r² / (2 alpha))^-alpha."""
+    """(1 + r² / (2 alpha))^-alpha.
+
+    Parameters
+    ----------
+    lengthscale : float or array-like of shape (n_columns,), optional
+        By default one for each column, from its spread.
+    alpha : float, default 1
+        As it grows, the kernel tends to ``RBF``.
+    width, columns, fixed, active_dims
+        As in ``Stationary``.
+    """
 
     lengthscale = lengthscale_per_column()
     alpha = Hyperparameter(1.0)
     stretch = 0.5
     smooth = True
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            lengthscale: ArrayLike | None = None,
+            alpha: float = 1.0,
+            width: float = 1.0,
+            **common: Unpack[Common],
+        ) -> None: ...
 
     def profile(self, squared: Tensor) -> Tensor:
         alpha = self.alpha
@@ -150,13 +257,30 @@ class RationalQuadratic(Stationary):
 class Periodic(Stationary):
     """exp(-2 Σ sin²(π (x_i - y_i) / period) / lengthscale²).
 
-    An unset period starts where the target's periodogram peaks.
+    Parameters
+    ----------
+    period : float or array-like of shape (n_columns,), optional
+        By default where the target's periodogram peaks.
+    lengthscale : float or array-like of shape (n_columns,), default 1
+        Without units: below 1, the cycle has sharp features.
+    width, columns, fixed, active_dims
+        As in ``Stationary``.
     """
 
-    period = Hyperparameter(strongest_periods, per_column=True)
+    period = Hyperparameter(per_column=True, role="period")
     lengthscale = Hyperparameter(1.0, per_column=True)
     stretch = _GAUSSIAN_STRETCH
     smooth = True
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            period: ArrayLike | None = None,
+            lengthscale: ArrayLike = 1.0,
+            width: float = 1.0,
+            **common: Unpack[Common],
+        ) -> None: ...
 
     def embed(self, x: Rows) -> Rows:
         # Each column is wrapped round a circle, where the chord is 2 sin(π Δ / period).

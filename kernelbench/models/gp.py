@@ -2,32 +2,30 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
+from gpytorch.means import Mean, ZeroMean
 from numpy.typing import NDArray
 from scipy.special import ndtri
 from sklearn.base import RegressorMixin
-from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from kernelbench import memory
 from kernelbench.kernels.base import Kernel
-from kernelbench.kernels.registry import as_kernel
-from kernelbench.kernels.rows import ALL, Rows, SparseRows, as_rows, as_tensor
+from kernelbench.kernels.expressions import as_kernel
 from kernelbench.kernels.sample import Sample
-from kernelbench.kernels.stationary import Stationary
+from kernelbench.linalg.rows import Rows, SparseRows, as_rows, as_tensor
+from kernelbench.linalg.tiles import ALL
 from kernelbench.models import validation
-from kernelbench.solvers.gp import exact
-from kernelbench.solvers.gp.module import ExactModel
-from kernelbench.solvers.gp.observations import Observations
-from kernelbench.solvers.gp.posterior import Posterior
-from kernelbench.solvers.gp.process import Plan, Process
-from kernelbench.solvers.gp.starting import prepare_stock_kernels, with_amplitudes
+from kernelbench.solvers.gp import fitting, means
+from kernelbench.solvers.gp.exact import ExactPosterior
+from kernelbench.solvers.gp.export import ExactModel
+from kernelbench.solvers.gp.likelihoods import ConstantNoise, GaussianNoise, PerRowNoise
+from kernelbench.solvers.gp.posterior import Posterior, Predictive
 
 
 class GPRegressor(RegressorMixin, validation.KernelEstimator):
@@ -40,10 +38,12 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         When optimising, each additive term that has no amplitude is given one.
     noise_variance : float, optional
         A known noise variance. If None it is learned, even with ``optimize=False``.
-    mean : {"constant", "zero"}
-        A constant mean takes its generalised least squares value.
+    mean : {"constant", "linear", "zero"} or GPyTorch mean, default "constant"
+        A mean that is linear in its parameters takes their generalised least squares values. Any
+        other is learned with the kernel.
     optimize : bool, default True
-        Whether to learn the kernel's hyperparameters by maximising the marginal likelihood.
+        Whether to learn the values of the kernel, and of a GPyTorch mean, by maximising the
+        marginal likelihood.
     n_restarts : int, default 0
         Further searches, from starting values up to 20 times larger or smaller.
     random_state : int or Generator, optional
@@ -61,8 +61,8 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
     ----------
     kernel_ : Kernel
     noise_variance_ : float, or ndarray after a fit with per-row noise
-    mean_ : float
-        The prior mean.
+    mean_ : float or GPyTorch mean
+        The prior mean: its value if it is constant, otherwise the fitted module.
     log_marginal_likelihood_value_ : float
         The total over all training rows, without priors; with ``inducing``, its lower bound.
     jitter_ : float
@@ -70,7 +70,7 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
     history_ : DataFrame
         The run and the objective of each evaluation.
     model_ : gpytorch.models.ExactGP
-        The same posterior, as a GPyTorch model.
+        The same posterior, as a GPyTorch model that BoTorch accepts.
 
     With several targets, each of these is a list with one item a target.
 
@@ -88,7 +88,7 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         self,
         kernel: Any = None,
         noise_variance: float | None = None,
-        mean: str = "constant",
+        mean: Any = "constant",
         optimize: bool = True,
         n_restarts: int = 0,
         random_state: Any = None,
@@ -109,6 +109,7 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         self.max_iter = max_iter
         self.device = device
 
+    @torch.inference_mode(False)
     def fit(self, X: Any, y: Any, noise_variance: Any = None) -> Self:
         """Learn the hyperparameters and condition on the data.
 
@@ -119,40 +120,57 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
             A single column is the same as a flat array.
         noise_variance : array-like of shape (n_rows,), optional
             Each row's known noise variance, in place of the learned one.
+
+        Returns
+        -------
+        self
         """
-        self.__dict__.pop("processes_", None)
-        plan, device = self._plan(), self._device()
+        self.__dict__.pop("fits_", None)
+        plan, kernel = self._plan(), self._checked_kernel()
         X, y = validation.training_data(self, X, y, multi_output=True, copy=True)
-        x = self._learnable_form(as_rows(X))
-        targets = self._observations(x, y, noise_variance)
-        plan.require_memory(len(x), len(targets), device)
-        self.per_row_noise_ = np.ndim(noise_variance) > 0
-        processes = []
+        x, mean = self._learnable_form(as_rows(X), kernel), self._checked_mean(X.shape[1])
+        targets, noise = self._targets(x, y), self._known_noise(noise_variance, len(x))
+        plan.require_memory(len(x), len(targets), self._device())
+        fits = []
         for data in targets:
-            kernel = self._starting_kernel(x, data).to(device)
-            processes.append(Process.fit(kernel, data, copy.deepcopy(plan)))
-        self.processes_ = processes
+            gp = fitting.starting_model(
+                kernel,
+                mean,
+                noise,
+                data,
+                optimize=plan.optimize,
+                add_amplitudes=self.kernel is None,
+            )
+            fits.append(fitting.fit(gp, data, copy.deepcopy(plan)))
+        self.fits_ = fits
         return self
 
+    @torch.inference_mode(False)
     def append(self, X: Any, y: Any, noise_variance: Any = None) -> Self:
-        """Condition on more rows, keeping the hyperparameters, by extending the Cholesky factor."""
-        check_is_fitted(self)
+        """Condition on more rows, keeping the hyperparameters, by extending the Cholesky factor.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or sparse matrix of shape (n_rows, n_columns)
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+        noise_variance : float or array-like of shape (n_rows,), optional
+            The noise of these rows. Needed after a fit with per-row noise.
+
+        Returns
+        -------
+        self
+        """
+        first, noise = self._posteriors()[0], None
         X, y = validation.training_data(self, X, y, multi_output=True, reset=False)
-        learned = self.processes_[0].data.noise is None
-        if noise_variance is not None and learned:
+        if not first.gp.likelihood.is_learned:
+            noise = self._usable_noise(self._new_noise(first, len(y), noise_variance))
+        elif noise_variance is not None:
             raise ValueError("This model learned its noise, so new rows cannot bring their own")
-        if noise_variance is None and not learned:
-            noise_variance = self._new_noise(self.processes_[0], len(y), None).numpy(force=True)
-        targets = self._observations(as_rows(X), y, noise_variance)
-        if len(targets) != len(self.processes_):
-            raise ValueError(
-                f"y has {len(targets)} targets, but the fit had {len(self.processes_)}"
-            )
-        self.processes_ = [
-            p.appended(data) for p, data in zip(self.processes_, targets, strict=True)
-        ]
-        noise = self.processes_[0].data.noise
-        self.per_row_noise_ |= noise is not None and bool(noise.diff().any())
+        targets = self._targets(as_rows(X), y)
+        if len(targets) != len(self.fits_):
+            raise ValueError(f"y has {len(targets)} targets, but the fit had {len(self.fits_)}")
+        pairs = zip(self.fits_, targets, strict=True)
+        self.fits_ = [fitting.append(fitted, more, noise) for fitted, more in pairs]
         return self
 
     def predict(
@@ -163,10 +181,13 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         include_noise: bool = True,
         noise_variance: Any = None,
     ) -> Any:
-        """The posterior mean and, if asked for, the standard deviation or the covariance.
+        """Give the posterior mean and, if asked for, the standard deviation or the covariance.
 
         Parameters
         ----------
+        X : array-like, DataFrame or sparse matrix of shape (n_rows, n_columns)
+        return_std, return_cov : bool, default False
+            At most one may be True.
         include_noise : bool, default True
             True describes a new observation; False describes the function itself.
         noise_variance : float or array-like of shape (n_rows,), optional
@@ -174,29 +195,47 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
 
         Returns
         -------
-        mean, or (mean, std), or (mean, covariance). Several targets add a last axis.
+        mean : ndarray of shape (n_rows,)
+            Several targets add a last axis, to each result.
+        std : ndarray of shape (n_rows,)
+            Only with ``return_std``.
+        covariance : ndarray of shape (n_rows, n_rows)
+            Only with ``return_cov``.
         """
         if return_std and return_cov:
             raise ValueError("Ask for return_std or return_cov, not both")
         x = self._new_rows(X)
         if not (return_std or return_cov):
-            return self._by_target(lambda process: [process.posterior.mean(x)])[0]
+            return self._by_target(lambda posterior: [Predictive.of(posterior).mean(x)])[0]
 
-        def moments(process: Process) -> list[Tensor]:
-            noise = self._new_noise(process, len(x), noise_variance) if include_noise else 0.0
+        def moments(posterior: Posterior) -> list[Tensor]:
+            function = Predictive.of(posterior)
+            noise = self._new_noise(posterior, len(x), noise_variance) if include_noise else 0.0
             if return_std:
-                mean, variance = process.posterior.mean_and_variance(x)
+                mean, variance = function.mean_and_variance(x)
                 return [mean, (variance + noise).sqrt()]
-            covariance = process.posterior.covariance(x)
+            covariance = function.covariance(x)
             covariance.diagonal().add_(noise)
-            return [process.posterior.mean(x), covariance]
+            return [function.mean(x), covariance]
 
         return self._by_target(moments)
 
     def predict_interval(
         self, X: Any, level: float = 0.95, include_noise: bool = True, noise_variance: Any = None
     ) -> tuple[NDArray, NDArray]:
-        """(lower, upper): the central interval that holds ``level`` of the probability."""
+        """Give the central interval that holds ``level`` of the probability.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or sparse matrix of shape (n_rows, n_columns)
+        level : float, default 0.95
+        include_noise, noise_variance
+            As in ``predict``.
+
+        Returns
+        -------
+        lower, upper : ndarray of shape (n_rows,) or (n_rows, n_targets)
+        """
         width = ndtri((1 + validation.number("level", level, below=1)) / 2)
         mean, std = self.predict(
             X, True, include_noise=include_noise, noise_variance=noise_variance
@@ -204,94 +243,122 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         return mean - width * std, mean + width * std
 
     def predict_terms(self, X: Any, return_std: bool = False) -> Any:
-        """The posterior of each of ``kernel_.terms()``, as columns, without noise.
+        """Give the posterior of each of ``kernel_.terms()``, without noise.
 
-        The means and ``mean_`` add up to ``predict(X)``.
+        Parameters
+        ----------
+        X : array-like, DataFrame or sparse matrix of shape (n_rows, n_columns)
+        return_std : bool, default False
+
+        Returns
+        -------
+        means : ndarray of shape (n_rows, n_terms)
+            With the prior mean, they add up to ``predict(X)``. Several targets add a last axis.
+        stds : ndarray of the same shape
+            Only with ``return_std``.
         """
         x = self._new_rows(X)
 
-        def moments(process: Process) -> list[Tensor]:
-            whole = process.posterior
-            terms = [replace(whole, kernel=term, constant=0.0) for term in whole.kernel.terms()]
+        def moments(posterior: Posterior) -> list[Tensor]:
+            terms = [Predictive(k, ZeroMean(), posterior) for k in posterior.gp.kernel.terms()]
             if not return_std:
                 return [torch.stack([term.mean(x) for term in terms], 1)]
             means, variances = zip(*(term.mean_and_variance(x) for term in terms), strict=True)
             return [torch.stack(means, 1), torch.stack(variances, 1).sqrt()]
 
-        if not self.processes_[0].is_exact:
+        if not self._is_exact():
             raise ValueError("predict_terms needs an exact fit, without inducing")
         results = self._by_target(moments)
         return results if return_std else results[0]
 
     def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = None) -> NDArray:
-        """Draws of the function, without noise: from the posterior, or the prior before ``fit``.
+        """Draw the function, without noise: from the posterior, or before ``fit`` the prior.
 
-        Returns shape (n_rows, n_samples), or (n_rows, n_targets, n_samples).
+        Parameters
+        ----------
+        X : array-like, DataFrame or sparse matrix of shape (n_rows, n_columns)
+        n_samples : int, default 1
+        random_state : int or Generator, optional
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_samples) or (n_rows, n_targets, n_samples)
         """
         count, random = validation.count("n_samples", n_samples), validation.generator(random_state)
         if not self.__sklearn_is_fitted__():
-            x = self._on_device(as_rows(check_array(X, accept_sparse="csr", input_name="X")))
-            kernel = self._checked_kernel().for_data(X).to(self._device())
-            return Posterior.prior(kernel, x).draws(x, count, random).numpy(force=True)
+            given = Sample.of(X)
+            x = self._on_device(given.x)
+            kernel = self._checked_kernel().adapted(Sample(x, names=given.names))
+            prior = Predictive(kernel, self._checked_mean(x.shape[1]))
+            return prior.draws(x, count, random).numpy(force=True)
         x = self._new_rows(X)
-        (draws,) = self._by_target(lambda process: [process.posterior.draws(x, count, random)])
+        (draws,) = self._by_target(lambda p: [Predictive.of(p).draws(x, count, random)])
         return np.moveaxis(draws, 1, -1)
 
     def leave_one_out(self) -> tuple[NDArray, NDArray]:
-        """(mean, std) of each training observation given all the others, in closed form.
+        """Predict each training observation from all the others, in closed form.
 
-        The hyperparameters are held; a constant mean is estimated again without the row.
+        The hyperparameters are held; a constant or linear mean is estimated again without the row.
+
+        Returns
+        -------
+        mean, std : ndarray of shape (n_rows,) or (n_rows, n_targets)
         """
-        check_is_fitted(self)
-        if not self.processes_[0].is_exact or len(self.processes_[0].data) < 2:
+        if not self._is_exact() or len(self._posteriors()[0].data) < 2:
             raise ValueError(
                 "leave_one_out needs an exact fit, without inducing, on 2 or more rows"
             )
-        mean, variance = self._by_target(lambda p: exact.leave_one_out(p.posterior, p.data))
+        mean, variance = self._by_target(ExactPosterior.leave_one_out)
         return mean, np.sqrt(variance)
 
     @property
     def kernel_(self) -> Any:
-        return self._each(lambda process: process.posterior.kernel)
+        return self._each(lambda posterior: posterior.gp.kernel)
 
     @property
     def noise_variance_(self) -> Any:
-        def noise(process: Process) -> Any:
-            variances = process.data.noise_variances(process.noise)
-            return (
-                variances.numpy(force=True).copy() if self.per_row_noise_ else variances[0].item()
-            )
+        def noise(posterior: Posterior) -> Any:
+            likelihood = posterior.gp.likelihood
+            variances = likelihood.noise.numpy(force=True)
+            return variances.copy() if isinstance(likelihood, PerRowNoise) else variances.item()
 
         return self._each(noise)
 
     @property
     def mean_(self) -> Any:
-        return self._each(lambda process: process.posterior.constant)
+        def mean(posterior: Posterior) -> Any:
+            value = means.constant_value(posterior.gp.mean)
+            return posterior.gp.mean if value is None else value
+
+        return self._each(mean)
 
     @property
     def log_marginal_likelihood_value_(self) -> Any:
-        return self._each(lambda process: process.posterior.log_likelihood)
+        return self._each(lambda posterior: posterior.log_likelihood)
 
     @property
     def jitter_(self) -> Any:
-        return self._each(lambda process: process.posterior.jitter)
+        return self._each(lambda posterior: posterior.jitter)
 
     @property
     def history_(self) -> Any:
-        return self._each(lambda p: pd.DataFrame(p.history, columns=["run", "objective"]))
+        check_is_fitted(self)
+        columns = ["run", "objective"]
+        return _one_or_list([pd.DataFrame(fit.history, columns=columns) for fit in self.fits_])
 
     @property
     def n_iter_(self) -> Any:
-        return self._each(lambda process: len(process.history))
+        check_is_fitted(self)
+        return _one_or_list([len(fit.history) for fit in self.fits_])
 
     @property
     def model_(self) -> Any:
-        if self.__sklearn_is_fitted__() and not self.processes_[0].is_exact:
+        if not self._is_exact():
             raise AttributeError("A fit with inducing rows has no ExactGP")
         return self._each(ExactModel)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "processes_")
+        return hasattr(self, "fits_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -299,23 +366,33 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         tags.target_tags.multi_output = True
         return tags
 
-    def _plan(self) -> Plan:
-        if self.mean not in ("constant", "zero"):
-            raise ValueError(f"mean must be 'constant' or 'zero', got {self.mean!r}")
-
+    def _plan(self) -> fitting.Plan:
         def optional(name: str, least: int) -> int | None:
             value = getattr(self, name)
             return None if value is None else validation.count(name, value, least)
 
-        return Plan(
+        return fitting.Plan(
             bool(self.optimize),
             validation.count("n_restarts", self.n_restarts, 0),
             optional("max_iter", 1),
             optional("tune_rows", 2),
             optional("inducing", 1),
             validation.generator(0 if self.random_state is None else self.random_state),
-            any(part.is_unset("lengthscale") for part in self._checked_kernel().walk()),
         )
+
+    def _checked_kernel(self) -> Kernel:
+        kernel = as_kernel(self._default_kernel if self.kernel is None else self.kernel)
+        return validation.definite(kernel, "a Gaussian process")
+
+    def _checked_mean(self, n_columns: int) -> Mean:
+        if isinstance(self.mean, Mean):
+            mean = copy.deepcopy(self.mean).to(self._device(), torch.float64)
+            return mean if self.optimize else mean.requires_grad_(False)
+        if not (isinstance(self.mean, str) and self.mean in means.NAMES):
+            raise ValueError(
+                f"mean must be one of {means.NAMES} or a gpytorch.means.Mean, got {self.mean!r}"
+            )
+        return means.named(self.mean, n_columns).to(self._device())
 
     def _device(self) -> torch.device:
         kind = str(self.device).partition(":")[0]
@@ -328,12 +405,11 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
             )
         return torch.device(self.device)
 
-    def _learnable_form(self, x: Rows) -> Rows:
+    def _learnable_form(self, x: Rows, kernel: Kernel) -> Rows:
         """A lengthscale's gradient passes through the scaled rows, which must then be dense."""
         if not (self.optimize and isinstance(x, SparseRows)):
             return x
-        parts = self._checked_kernel().walk()
-        if all(not isinstance(k, Stationary) or "lengthscale" in k.fixed for k in parts):
+        if all(part.learns_from_sparse_rows for part in kernel.walk()):
             return x
         advice = 'Hold them with fixed="lengthscale", or use a kernel such as tanimoto or linear.'
         memory.require(80 * len(x) * x.shape[1], "Learning lengthscales on this sparse X", advice)
@@ -345,53 +421,55 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
     def _new_rows(self, X: Any) -> Rows:
         return self._on_device(validation.new_rows(self, X))
 
-    def _observations(self, x: Rows, y: NDArray, noise_variance: Any) -> list[Observations]:
-        device, noise = self._device(), None
-        if noise_variance is None and self.noise_variance is not None:
-            noise_variance = validation.number("noise_variance", self.noise_variance, zero=True)
-        if noise_variance is not None:
-            noise = as_tensor(validation.per_row("noise_variance", noise_variance, len(x))).to(
-                device
-            )
-            if self.inducing is not None and not noise.all():
-                raise ValueError("With inducing rows, noise_variance must be positive")
+    def _targets(self, x: Rows, y: NDArray) -> list[Sample]:
         x, columns = self._on_device(x), validation.numeric_target(y).reshape(len(x), -1).T
-        constant = self.mean == "constant"
-        return [
-            Observations(x, as_tensor(column).to(device), noise, constant) for column in columns
-        ]
+        names = validation.column_names(self)
+        return [Sample(x, np.ascontiguousarray(column), names=names) for column in columns]
 
-    def _checked_kernel(self) -> Kernel:
-        kernel = as_kernel(self._default_kernel if self.kernel is None else self.kernel)
-        return validation.definite(kernel, "a Gaussian process")
+    def _known_noise(self, given: Any, n_rows: int) -> GaussianNoise | None:
+        if given is None and self.noise_variance is not None:
+            given = validation.number("noise_variance", self.noise_variance, zero=True)
+        if given is None:
+            return None
+        variances = self._usable_noise(
+            as_tensor(validation.per_row("noise_variance", given, n_rows))
+        )
+        return PerRowNoise(variances) if np.ndim(given) else ConstantNoise(given, learned=False)
 
-    def _starting_kernel(self, x: Rows, data: Observations) -> Kernel:
-        sample = Sample(x, data.y.numpy(force=True), names=validation.column_names(self))
-        kernel = self._checked_kernel().adapted(sample)
-        if self.optimize:
-            prepare_stock_kernels(kernel, sample, data.variance)
-        if self.optimize or self.kernel is None:
-            return with_amplitudes(kernel, x, data.variance)
-        return kernel
+    def _usable_noise(self, variances: Tensor) -> Tensor:
+        if self.inducing is not None and not variances.all():
+            raise ValueError("With inducing rows, noise_variance must be positive")
+        return variances
 
-    def _new_noise(self, process: Process, n_rows: int, given: Any) -> Tensor:
-        if given is None and self.per_row_noise_:
+    def _new_noise(self, posterior: Posterior, n_rows: int, given: Any) -> Tensor:
+        if given is not None:
+            return as_tensor(validation.per_row("noise_variance", given, n_rows)).to(
+                posterior.weights
+            )
+        if isinstance(posterior.gp.likelihood, PerRowNoise):
             raise ValueError(
                 "This model was fitted with per-row noise, so new rows need their own "
                 "noise_variance (or, to predict the function itself, include_noise=False)"
             )
-        if given is None:
-            return process.data.noise_variances(process.noise)[0].expand(n_rows)
-        return as_tensor(validation.per_row("noise_variance", given, n_rows)).to(process.data.y)
+        return posterior.gp.likelihood.noise.detach().expand(n_rows)
 
-    def _each(self, read: Callable[[Process], Any]) -> Any:
+    def _posteriors(self) -> list[Posterior]:
         check_is_fitted(self)
-        values = [read(process) for process in self.processes_]
-        return values[0] if len(values) == 1 else values
+        return [fit.posterior for fit in self.fits_]
 
-    def _by_target(self, compute: Callable[[Process], Any]) -> tuple[NDArray, ...]:
-        results = zip(*map(compute, self.processes_), strict=True)
+    def _is_exact(self) -> bool:
+        return isinstance(self._posteriors()[0], ExactPosterior)
+
+    def _each(self, read: Callable[[Posterior], Any]) -> Any:
+        return _one_or_list([read(posterior) for posterior in self._posteriors()])
+
+    def _by_target(self, compute: Callable[[Any], Any]) -> tuple[NDArray, ...]:
+        results = zip(*map(compute, self._posteriors()), strict=True)
         return tuple(
             (parts[0] if len(parts) == 1 else torch.stack(parts, -1)).numpy(force=True)
             for parts in results
         )
+
+
+def _one_or_list(values: list[Any]) -> Any:
+    return values[0] if len(values) == 1 else values

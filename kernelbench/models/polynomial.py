@@ -18,6 +18,11 @@ class PolynomialRidge(RegressorMixin, BaseEstimator):
     That is (VᵀV + penalty I)⁻¹Vᵀy for the Vandermonde matrix V, the constant term penalised too.
     It is solved by orthogonal factorisation in a Chebyshev basis, so high degrees stay accurate.
 
+    Parameters
+    ----------
+    degree : int, default 3
+    penalty : float, default 0
+
     Attributes
     ----------
     coef_ : ndarray of shape (degree + 1,)
@@ -34,7 +39,17 @@ class PolynomialRidge(RegressorMixin, BaseEstimator):
         self.penalty = penalty
 
     def fit(self, X: Any, y: Any) -> Self:
-        """X is flat, or one column."""
+        """Find the coefficients.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows,) or (n_rows, 1)
+        y : array-like of shape (n_rows,)
+
+        Returns
+        -------
+        self
+        """
         size = validation.count("degree", self.degree, 0) + 1
         penalty = validation.number("penalty", self.penalty, zero=True)
         X, y = validate_data(self, _as_column(X), y, dtype=np.float64, y_numeric=True)
@@ -58,7 +73,16 @@ class PolynomialRidge(RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> NDArray:
-        """The polynomial at each x."""
+        """Evaluate the polynomial.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows,) or (n_rows, 1)
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
         check_is_fitted(self)
         x = validate_data(self, _as_column(X), dtype=np.float64, reset=False)[:, 0]
         return Chebyshev(self.series_, self.domain_)(x)

@@ -11,8 +11,8 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kernelbench.kernels.base import Kernel
-from kernelbench.kernels.registry import as_kernel
-from kernelbench.kernels.rows import Rows, as_rows
+from kernelbench.kernels.expressions import as_kernel
+from kernelbench.linalg.rows import Rows, as_rows
 
 
 class KernelEstimator(BaseEstimator):
@@ -22,6 +22,17 @@ class KernelEstimator(BaseEstimator):
     _default_kernel = "rbf"
 
     def set_params(self, **params: Any) -> Self:
+        """Set parameters, as in scikit-learn.
+
+        Parameters
+        ----------
+        **params
+            A name such as ``kernel__gamma`` reaches into the kernel.
+
+        Returns
+        -------
+        self
+        """
         if any(name.startswith("kernel__") for name in params):
             kernel = params.get("kernel", self.kernel)
             params["kernel"] = as_kernel(self._default_kernel if kernel is None else kernel)
@@ -102,12 +113,6 @@ def new_rows(estimator: Any, X: Any) -> Rows:
 def column_names(estimator: Any) -> list[str] | None:
     names = getattr(estimator, "feature_names_in_", None)
     return None if names is None else list(names)
-
-
-def weighted_spread(values: NDArray, weights: NDArray) -> float:
-    shifted = values - values[0]
-    mean = np.average(shifted, weights=weights)
-    return float(np.sqrt(np.average((shifted - mean) ** 2, weights=weights)))
 
 
 def generator(random_state: Any) -> np.random.Generator:

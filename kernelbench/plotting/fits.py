@@ -19,9 +19,24 @@ def decision_regions(
     resolution: int = 301,
     numbered: bool = False,
 ) -> Axes:
-    """A classifier's regions on two inputs, with its boundary dashed and support vectors ringed.
+    """Draw a classifier's regions on two inputs, its boundary, and its support vectors.
 
-    With two classes each margin is drawn in its class's colour. ``numbered`` counts rows from 1.
+    Parameters
+    ----------
+    model : classifier
+        Fitted. With two classes, each margin is drawn in its class's colour.
+    X : array-like or DataFrame of shape (n_rows, 2)
+    y : array-like of shape (n_rows,)
+    ax : Axes, optional
+        Where to draw; by default in a new pyplot figure.
+    resolution : int, default 301
+        Points of the grid along each axis.
+    numbered : bool, default False
+        Whether to label the rows, counting from 1.
+
+    Returns
+    -------
+    Axes
     """
     points, labels, classes = _columns(X, 2), np.asarray(y), model.classes_
     ax, spans = style.axes(ax), np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1.0)
@@ -66,7 +81,23 @@ def decision_regions(
 
 
 def fit(model: Any, X: Any, y: Any, ax: Axes | None = None, *, limits: Any = None) -> Axes:
-    """A regressor on one input: an SVR with its ε-tube and support vectors, a GP with ±2σ."""
+    """Draw a regressor on one input: an SVR with its ε-tube and support vectors, a GP with ±2σ.
+
+    Parameters
+    ----------
+    model : regressor
+        Fitted.
+    X : array-like or DataFrame of shape (n_rows, 1)
+    y : array-like of shape (n_rows,)
+    ax : Axes, optional
+        Where to draw; by default in a new pyplot figure.
+    limits : (float, float), optional
+        The range of the input to draw; by default that of X.
+
+    Returns
+    -------
+    Axes
+    """
     x, observed, ax = _columns(X, 1)[:, 0], np.ravel(y), style.axes(ax)
     low, high = limits or (x.min(), x.max())
     grid = np.linspace(low, high, 600)
@@ -86,7 +117,20 @@ def fit(model: Any, X: Any, y: Any, ax: Axes | None = None, *, limits: Any = Non
 
 
 def samples(x: Any, draws: Any, ax: Axes | None = None) -> Axes:
-    """Draws from ``sample_y``, one for each column of ``draws``, over one input or times."""
+    """Draw the functions that ``sample_y`` returns.
+
+    Parameters
+    ----------
+    x : array-like of shape (n_rows,) or (n_rows, 1)
+        One input, or times.
+    draws : array-like of shape (n_rows, n_samples)
+    ax : Axes, optional
+        Where to draw; by default in a new pyplot figure.
+
+    Returns
+    -------
+    Axes
+    """
     ax = style.axes(ax)
     where = style.time_axis(ax, np.ravel(x) if np.ndim(x) == 2 else x)
     order = where.argsort()
@@ -96,7 +140,18 @@ def samples(x: Any, draws: Any, ax: Axes | None = None) -> Axes:
 
 
 def epsilon_loss(epsilon: float = 0.1, ax: Axes | None = None) -> Axes:
-    """SVR's loss, max(0, |error| - ε), beside the absolute error."""
+    """Draw SVR's loss, max(0, |error| - ε), beside the absolute error.
+
+    Parameters
+    ----------
+    epsilon : float, default 0.1
+    ax : Axes, optional
+        Where to draw; by default in a new pyplot figure.
+
+    Returns
+    -------
+    Axes
+    """
     ax, errors = style.axes(ax), (epsilon or 1.0) * np.array([-4, -1, 0, 1, 4])
     ax.axvspan(-epsilon, epsilon, color=style.colour(0), alpha=0.15, linewidth=0, label="ε-tube")
     ax.plot(

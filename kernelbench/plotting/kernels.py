@@ -8,13 +8,26 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator
 
 from kernelbench.kernels import Scaled, as_kernel
-from kernelbench.kernels.sample import IGNORED_COLUMN
+from kernelbench.kernels.starts import IGNORED_COLUMN
 from kernelbench.plotting import style
 from kernelbench.plotting.tuning import curves
 
 
 def gram(kernel: Any, X: Any, ax: Axes | None = None) -> Axes:
-    """The Gram matrix of X's rows; of 1,000 evenly spaced rows if there are more."""
+    """Draw a Gram matrix.
+
+    Parameters
+    ----------
+    kernel : Kernel, str or callable
+    X : array-like or DataFrame of shape (n_rows, n_columns)
+        Of more than 1,000 rows, an evenly spaced 1,000 are drawn.
+    ax : Axes, optional
+        Where to draw; by default in a new pyplot figure.
+
+    Returns
+    -------
+    Axes
+    """
     ax, n = style.axes(ax), np.shape(X)[0]
     some = (X.iloc if hasattr(X, "iloc") else X)[:: -(-n // 1000)]
     matrix = as_kernel(kernel).for_data(X).gram(some)
@@ -26,7 +39,21 @@ def gram(kernel: Any, X: Any, ax: Axes | None = None) -> Axes:
 def profile(
     kernels: Any, ax: Axes | None = None, *, limits: Any = (-3, 3), at: float = 0.0
 ) -> Axes:
-    """k(x, at) along one input, for a kernel or a list of them."""
+    """Draw k(x, at) along one input.
+
+    Parameters
+    ----------
+    kernels : Kernel or str, or a list of them
+    ax : Axes, optional
+        Where to draw; by default in a new pyplot figure.
+    limits : (float, float), default (-3, 3)
+        The range of x.
+    at : float, default 0
+
+    Returns
+    -------
+    Axes
+    """
     ax, x = style.axes(ax), np.linspace(limits[0], limits[1], 601)[:, None]
     for number, given in enumerate(kernels if isinstance(kernels, list | tuple) else [kernels]):
         kernel = as_kernel(given)
@@ -35,7 +62,21 @@ def profile(
 
 
 def weights(model: Any, ax: Axes | None = None, *, labels: Sequence[str] | None = None) -> Axes:
-    """As bars, the weights of a ``WeightedSum``, or of a model fitted with one, such as MKL."""
+    """Draw the weights of a sum of kernels, as bars.
+
+    Parameters
+    ----------
+    model : WeightedSum, or an estimator fitted with one
+        Such as ``MKLRegressor``.
+    ax : Axes, optional
+        Where to draw; by default in a new pyplot figure.
+    labels : list of str, optional
+        A name for each kernel; by default its text.
+
+    Returns
+    -------
+    Axes
+    """
     values, names = _weights(model, labels)
     return _bars(style.axes(ax), names, values, "weight")
 
@@ -46,7 +87,21 @@ def weights_vs_p(
     *,
     labels: Sequence[str] | None = None,
 ) -> Axes:
-    """Each kernel's share of the total weight, over MKL models fitted with different p."""
+    """Draw each kernel's share of the total weight against p.
+
+    Parameters
+    ----------
+    models : list or dict of MKL estimators
+        Fitted on the same kernels, with different p.
+    ax : Axes, optional
+        Where to draw; by default in a new pyplot figure.
+    labels : list of str, optional
+        A name for each kernel; by default its text.
+
+    Returns
+    -------
+    Axes
+    """
     fitted = sorted(models.values() if isinstance(models, Mapping) else models, key=lambda m: m.p)
     table = np.array([model.weights_ / model.weights_.sum() for model in fitted])
     shares = {
@@ -58,7 +113,21 @@ def weights_vs_p(
 
 
 def lengthscales(model: Any, X: Any, ax: Axes | None = None) -> Axes:
-    """A fitted model's lengthscales, in standard deviations of their columns: short ones matter."""
+    """Draw a model's lengthscales, in standard deviations of their columns. Short ones matter.
+
+    Parameters
+    ----------
+    model : estimator
+        Fitted.
+    X : array-like or DataFrame of shape (n_rows, n_columns)
+        The training inputs.
+    ax : Axes, optional
+        Where to draw; by default in a new pyplot figure.
+
+    Returns
+    -------
+    Axes
+    """
     part = next(
         (k for k in model.kernel_.walk() if getattr(k, "lengthscale", None) is not None), None
     )

@@ -16,7 +16,20 @@ _BASELINES = ("mean", "naive")
 
 
 def predicted_vs_observed(result: Any, models: Any = None, ax: Axes | None = None) -> Axes:
-    """Held-out predictions against the observations, with the line of equality."""
+    """Draw held-out predictions against the observations, with the line of equality.
+
+    Parameters
+    ----------
+    result : Comparison
+    models : str or list of str, optional
+        Which to draw; by default all but "mean" and "naive".
+    ax : Axes, optional
+        Where to draw; by default in a new pyplot figure.
+
+    Returns
+    -------
+    Axes
+    """
     ax = style.axes(ax)
     for number, name, rows in _each(result, models):
         rmse = result.summary.loc[name, "rmse"]
@@ -34,7 +47,20 @@ def predicted_vs_observed(result: Any, models: Any = None, ax: Axes | None = Non
 
 
 def residuals(result: Any, models: Any = None, ax: Axes | None = None) -> Axes:
-    """Held-out errors against the predictions."""
+    """Draw held-out errors against the predictions.
+
+    Parameters
+    ----------
+    result : Comparison
+    models : str or list of str, optional
+        Which to draw; by default all but "mean" and "naive".
+    ax : Axes, optional
+        Where to draw; by default in a new pyplot figure.
+
+    Returns
+    -------
+    Axes
+    """
     ax = style.axes(ax)
     for number, name, rows in _each(result, models):
         _cloud(
@@ -49,7 +75,20 @@ def residuals(result: Any, models: Any = None, ax: Axes | None = None) -> Axes:
 
 
 def calibration(result: Any, models: Any = None, ax: Axes | None = None) -> Axes:
-    """How often central intervals held the observation, for models with a standard deviation."""
+    """Draw how often central intervals held the observation, for models that give a spread.
+
+    Parameters
+    ----------
+    result : Comparison
+    models : list of str, optional
+        Which to draw; by default all.
+    ax : Axes, optional
+        Where to draw; by default in a new pyplot figure.
+
+    Returns
+    -------
+    Axes
+    """
     ax, levels = style.axes(ax), np.linspace(0, 1, 51)
     ax.plot([0, 1], [0, 1], color=style.FAINT, linewidth=0.8, label="calibrated")
     for number, name, rows in _each(result, result.summary.index if models is None else models):
@@ -61,7 +100,20 @@ def calibration(result: Any, models: Any = None, ax: Axes | None = None) -> Axes
 
 
 def fold_scores(result: Any, models: Any = None, ax: Axes | None = None) -> Axes:
-    """Each model's test score in each fold; a grey line joins the scores of one fold."""
+    """Draw each model's test score in each fold. A grey line joins the scores of one fold.
+
+    Parameters
+    ----------
+    result : Comparison
+    models : list of str, optional
+        Which to draw; by default all.
+    ax : Axes, optional
+        Where to draw; by default in a new pyplot figure.
+
+    Returns
+    -------
+    Axes
+    """
     ax, names = style.axes(ax), list(result.summary.index if models is None else models)
     scores = result.folds.pivot(index="model", columns="fold", values=result.metric).loc[names]
     ax.plot(scores.to_numpy(), range(len(names)), color="#bbbbbb", linewidth=0.7, zorder=1)
@@ -76,7 +128,20 @@ def fold_scores(result: Any, models: Any = None, ax: Axes | None = None) -> Axes
 
 
 def backtest(result: Any, models: Any = None, ax: Axes | None = None) -> Axes:
-    """A backtest's forecasts from each origin, with the first model's 95% band."""
+    """Draw a backtest's forecasts from each origin, with the first model's 95% band.
+
+    Parameters
+    ----------
+    result : Comparison
+    models : str or list of str, optional
+        Which to draw; by default all but "mean" and "naive".
+    ax : Axes, optional
+        Where to draw; by default in a new pyplot figure.
+
+    Returns
+    -------
+    Axes
+    """
     ax = style.axes(ax)
     for position, (number, name, rows) in enumerate(_each(result, models)):
         if not position:
@@ -107,7 +172,19 @@ def backtest(result: Any, models: Any = None, ax: Axes | None = None) -> Axes:
 
 
 def horizon_scores(result: Any, score: str = "rmse", ax: Axes | None = None) -> Axes:
-    """A backtest's score against the number of steps ahead."""
+    """Draw a backtest's score against the number of steps ahead.
+
+    Parameters
+    ----------
+    result : Comparison
+    score : {"rmse", "mae", "mase", "crps", "coverage"}, default "rmse"
+    ax : Axes, optional
+        Where to draw; by default in a new pyplot figure.
+
+    Returns
+    -------
+    Axes
+    """
     table = result.by_horizon[score].unstack("model")[result.summary.index]
     ax = curves(table.index, table, ax, xlabel="steps ahead", ylabel=score.upper(), log="")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))

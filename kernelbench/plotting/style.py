@@ -102,7 +102,22 @@ def time_axis(ax: Axes, t: Any) -> Any:
 def panels(
     count: int = 1, columns: int | None = None, size: tuple[float, float] | None = None
 ) -> tuple[Figure, Sequence[Axes]]:
-    """A figure with ``count`` axes, each ``size`` inches. It needs no display, nor closing."""
+    """Make a figure that needs no display, nor closing.
+
+    Parameters
+    ----------
+    count : int, default 1
+        The number of axes.
+    columns : int, optional
+        How many go side by side; by default up to three.
+    size : (float, float), optional
+        The width and height of each, in inches.
+
+    Returns
+    -------
+    figure : Figure
+    axes : list of Axes
+    """
     columns = columns or (2 if count == 4 else min(count, 3))
     rows = -(-count // columns)
     width, height = size or ((6.4, 4.6) if count == 1 else (4.4, 4.0))
@@ -111,7 +126,17 @@ def panels(
 
 
 def render(figure: Figure, kind: str = "png") -> bytes:
-    """The figure as the contents of a "png", "pdf" or "svg" file."""
+    """Give a figure as the contents of a file.
+
+    Parameters
+    ----------
+    figure : Figure
+    kind : {"png", "pdf", "svg"}, default "png"
+
+    Returns
+    -------
+    bytes
+    """
     file = io.BytesIO()
     figure.savefig(file, format=kind, dpi=150)
     return file.getvalue()

@@ -13,7 +13,22 @@ _FAN = (0.95, 0.8, 0.5)
 def series(
     t: Any, y: Any, mean: Any, std: Any, ax: Axes | None = None, *, rows: slice = slice(None)
 ) -> Axes:
-    """Observations against time, with a model's mean and ±2σ band, for any slice of the rows."""
+    """Draw observations against time, with a model's mean and ±2σ band.
+
+    Parameters
+    ----------
+    t : array-like of shape (n_times,)
+        Numbers, dates or periods.
+    y, mean, std : array-like of shape (n_times,)
+    ax : Axes, optional
+        Where to draw; by default in a new pyplot figure.
+    rows : slice, optional
+        Which to draw; by default all.
+
+    Returns
+    -------
+    Axes
+    """
     ax = style.axes(ax)
     times = style.time_axis(ax, t)[rows]
     order = times.argsort()
@@ -32,9 +47,24 @@ def forecast(
     *,
     history: int | None = None,
 ) -> Axes:
-    """A fan of 50%, 80% and 95% intervals, after the last ``history`` observations.
+    """Draw a forecast as a fan of 50%, 80% and 95% intervals.
 
-    ``horizon`` is a number of steps, or the times themselves.
+    Parameters
+    ----------
+    forecaster : Forecaster
+        Fitted.
+    horizon : int or array-like
+        A number of steps, or the times themselves.
+    X : array-like or DataFrame of shape (n_times, n_covariates), optional
+        The covariates at those times, if the model has any.
+    ax : Axes, optional
+        Where to draw; by default in a new pyplot figure.
+    history : int, optional
+        How many past observations to draw; by default five horizons, and at least 60.
+
+    Returns
+    -------
+    Axes
     """
     ax, fitted = style.axes(ax), forecaster.series_
     future = forecaster.future(horizon) if np.ndim(horizon) == 0 else horizon
@@ -64,7 +94,23 @@ def forecast(
 
 
 def components(forecaster: Any, t: Any = None, X: Any = None, ax: Axes | None = None) -> Axes:
-    """A forecaster's components, as strips stacked inside ``ax``, each on its own scale."""
+    """Draw a forecaster's components, as strips stacked inside ``ax``, each on its own scale.
+
+    Parameters
+    ----------
+    forecaster : Forecaster
+        Fitted.
+    t : array-like of shape (n_times,), optional
+        By default the times fitted.
+    X : array-like or DataFrame of shape (n_times, n_covariates), optional
+        The covariates at those times, if the model has any.
+    ax : Axes, optional
+        Where to draw; by default in a new pyplot figure.
+
+    Returns
+    -------
+    Axes
+    """
     ax, table = style.axes(ax), forecaster.components(t, X).sort_index()
     ax.set_axis_off()
     height = 1 / table.shape[1]

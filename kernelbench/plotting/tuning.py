@@ -19,7 +19,22 @@ def curves(
     ylabel: str = "error",
     log: str = "x",
 ) -> Axes:
-    """Named scores, such as train and test error, against a parameter. ``log`` names log axes."""
+    """Draw named scores, such as train and test error, against a parameter.
+
+    Parameters
+    ----------
+    values : array-like of shape (n_values,)
+    scores : dict of str to array-like of shape (n_values,)
+    ax : Axes, optional
+        Where to draw; by default in a new pyplot figure.
+    xlabel, ylabel : str, optional
+    log : {"x", "y", "xy", ""}, default "x"
+        The axes that have a log scale.
+
+    Returns
+    -------
+    Axes
+    """
     ax = style.axes(ax)
     for number, (name, curve) in enumerate(dict(scores).items()):
         ax.plot(
@@ -34,7 +49,19 @@ def curves(
 
 
 def validation_curve(search: Any, ax: Axes | None = None) -> Axes:
-    """A fitted ``SVRCV``'s or ``SVCCV``'s error against C, for each kernel at its best ε."""
+    """Draw the cross-validated error against C, for each kernel at its best ε.
+
+    Parameters
+    ----------
+    search : SVRCV or SVCCV
+        Fitted.
+    ax : Axes, optional
+        Where to draw; by default in a new pyplot figure.
+
+    Returns
+    -------
+    Axes
+    """
     table, label = _errors(search)
     ax = curves(table.columns, dict(table.iterrows()), ax, xlabel="C", ylabel=label)
     ax.axvline(search.C_, color=style.FAINT, linewidth=0.8, zorder=0)
@@ -42,7 +69,19 @@ def validation_curve(search: Any, ax: Axes | None = None) -> Axes:
 
 
 def search_map(search: Any, ax: Axes | None = None) -> Axes:
-    """The same errors as a map of C by kernel, or by γ if given so; the best is starred."""
+    """Draw the cross-validated error as a map of C by kernel or γ. The best is starred.
+
+    Parameters
+    ----------
+    search : SVRCV or SVCCV
+        Fitted.
+    ax : Axes, optional
+        Where to draw; by default in a new pyplot figure.
+
+    Returns
+    -------
+    Axes
+    """
     (table, label), ax = _errors(search), style.axes(ax)
     image = ax.imshow(table, "cividis_r", aspect="auto", origin="lower")
     ax.figure.colorbar(image, ax=ax, label=label)

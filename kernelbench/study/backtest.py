@@ -43,6 +43,8 @@ def backtest(
         Each is cloned and fitted anew at every origin.
     t, y, X
         As in ``Forecaster.fit``. With covariates the forecasts are conditional on their values.
+    horizon : int, default 12
+    n_splits : int, default 4
     season : period, optional
         For the seasonal naive baseline and MASE. By default the first period that a forecaster
         finds before each origin; with none, that baseline is the naive one.

@@ -15,14 +15,15 @@ from scipy.special import ndtri
 
 from kernelbench import files, progress
 from kernelbench.models import validation
+from kernelbench.models.folds import FoldPolicy, Split
 from kernelbench.solvers.threads import one_core
-from kernelbench.study import metrics, roster
+from kernelbench.study import metrics, selection
 from kernelbench.study.comparison import Comparison
 from kernelbench.study.fold import Fitted, Fold
 from kernelbench.study.inputs import Dataset, prepare
 from kernelbench.study.record import record
-from kernelbench.study.roster import Contestant
-from kernelbench.study.splits import Protocol, Rules, Split, plan_splits
+from kernelbench.study.selection import Trainer
+from kernelbench.study.splits import Protocol, plan_splits
 
 _TRAIN_SCORE_ROWS = 5000
 
@@ -77,7 +78,7 @@ def compare(
     seed = validation.count("random_state", seed, 0)
     data = prepare(X, y, groups, time, task)
     protocol = plan_splits(data, cv, validation.count("repeats", repeats), seed)
-    entrants = roster.resolve(models, data)
+    trainers = selection.resolve(models, data)
     facts = record(
         data.fingerprint(),
         len(data.y),
@@ -87,14 +88,16 @@ def compare(
         repeats=repeats,
     )
     jobs = [
-        (batch, fold) for batch in roster.batches(entrants) for fold in range(len(protocol.splits))
+        (batch, fold)
+        for batch in selection.batches(trainers)
+        for fold in range(len(protocol.splits))
     ]
 
-    def kept_at(batch: dict[str, Contestant], fold: int) -> Path | None:
+    def kept_at(batch: dict[str, Trainer], fold: int) -> Path | None:
         if checkpoint is None:
             return None
         key = joblib.hash(
-            (facts, batch, protocol.splits[fold], protocol.rules, data.classification)
+            (facts, batch, protocol.splits[fold], protocol.policy, data.classification)
         )
         return Path(checkpoint) / f"fold-{key}.json"
 
@@ -103,13 +106,13 @@ def compare(
         i: json.loads(path.read_text()) for i, path in enumerate(paths) if path and path.exists()
     }
     notes = [f"{len(data.y):,} rows and {data.X.shape[1]} inputs.", *protocol.notes, *data.notes]
-    notes += roster.size_notes(entrants, max(len(train) for train, _ in protocol.splits))
+    notes += selection.size_notes(trainers, max(len(train) for train, _ in protocol.splits))
     if done:
         notes.append(f"Resumed: {len(done)} of {len(jobs)} fits were kept from an earlier run.")
 
     with progress.task("Comparing", len(jobs) - len(done)) as bar, progress.Signal() as stop:
         calls = (
-            joblib.delayed(_run)(i, batch, data, protocol.splits[fold], protocol.rules, seed, stop)
+            joblib.delayed(_run)(i, batch, data, protocol.splits[fold], protocol.policy, seed, stop)
             for i, (batch, fold) in enumerate(jobs)
             if i not in done
         )
@@ -121,7 +124,7 @@ def compare(
     outcomes = {
         (name, fold): done[i][name] for i, (batch, fold) in enumerate(jobs) for name in batch
     }
-    return _assemble(outcomes, list(entrants), data, protocol, notes, facts)
+    return _assemble(outcomes, list(trainers), data, protocol, notes, facts)
 
 
 def _parallel(n_jobs: int | None) -> joblib.Parallel:
@@ -133,10 +136,10 @@ def _parallel(n_jobs: int | None) -> joblib.Parallel:
 
 def _run(
     number: int,
-    batch: dict[str, Contestant],
+    batch: dict[str, Trainer],
     data: Dataset,
     split: Split,
-    rules: Rules,
+    policy: FoldPolicy,
     seed: int,
     stop: progress.Signal,
 ) -> tuple[int, dict[str, dict[str, Any]]]:
@@ -144,10 +147,10 @@ def _run(
     train, test = split
     table, outcomes = data.X.join(data.free_text), {}
     with progress.in_background(stop), one_core():
-        fold = Fold(table.iloc[train], list(data.X), data.y[train], rules.of(train), seed)
-        for name, contestant in batch.items():
+        fold = Fold(table.iloc[train], list(data.X), data.y[train], policy.of(train), seed)
+        for name, trainer in batch.items():
             started = clock.perf_counter()
-            fitted = contestant(fold)
+            fitted = trainer(fold)
             seconds = clock.perf_counter() - started + fitted.borrowed_seconds
             outcomes[name] = _outcome(fitted, fold, table.iloc[test]) | {"fit_seconds": seconds}
     return number, outcomes
@@ -156,10 +159,10 @@ def _run(
 def _outcome(fitted: Fitted, fold: Fold, held_out: pd.DataFrame) -> dict[str, Any]:
     """In plain values, so that it can be kept as JSON."""
     seen = fold.some(_TRAIN_SCORE_ROWS)
-    y, refit = fold.y[seen], np.ravel(fitted.model.predict(fitted.inputs(fold.table.iloc[seen])))
+    y, refit = fold.y[seen], np.ravel(fitted.model.predict(fitted.inputs.rows(seen)))
     return {
         "train": metrics.rmse(y, refit)
-        if fold.rules.strata is None
+        if fold.policy.classes is None
         else float(np.mean(refit != y)),
         "hyperparameters": {key: _as_json(value) for key, value in fitted.chosen.items()},
         "test": {key: np.ravel(v).tolist() for key, v in _predict(fitted, held_out).items()},
@@ -172,7 +175,7 @@ def _as_json(value: Any) -> Any:
 
 
 def _predict(fitted: Fitted, table: pd.DataFrame) -> dict[str, Any]:
-    model, X = fitted.model, fitted.inputs(table)
+    model, X = fitted.model, fitted.inputs.of(table)
     last_step = model[-1] if hasattr(model, "steps") else model
     if "return_std" in inspect.signature(last_step.predict).parameters:
         mean, std = map(np.ravel, model.predict(X, return_std=True))
@@ -202,7 +205,7 @@ def _assemble(
                 label | {"row": data.rows[test], "observed": data.y[test]} | outcome["test"]
             )
             if len(protocol.splits) == 1:
-                rows["block"] = protocol.rules.blocks(test)
+                rows["block"] = protocol.policy.blocks(test)
             if rows["predicted"].isna().any():
                 raise ValueError(f"The model {name!r} predicted NaN in fold {fold}")
             predictions.append(rows)

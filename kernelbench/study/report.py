@@ -11,7 +11,7 @@ import jinja2
 import pandas as pd
 
 from kernelbench import files, plotting
-from kernelbench.study.comparison import Comparison
+from kernelbench.study.scores import Scores
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("kernelbench.study"), autoescape=True)
 _FIGURES = (
@@ -37,7 +37,7 @@ _LATEX = str.maketrans(
 )
 
 
-def save(result: Comparison, folder: Path) -> Path:
+def save(result: Scores, folder: Path) -> Path:
     contents = {
         "study.json": json.dumps(result.to_dict(), indent=2).encode(),
         "summary.tex": latex(
@@ -77,7 +77,7 @@ def figure_files(name: str, panels: list[Callable[..., Any]], **layout: Any) -> 
     return {f"{name}.{kind}": plotting.render(figure, kind) for kind in ("png", "pdf")}
 
 
-def html_summary(result: Comparison) -> str:
+def html_summary(result: Scores) -> str:
     return _TEMPLATES.get_template("summary.html").render(
         result=result, table=result.table().reset_index()
     )
@@ -97,11 +97,11 @@ def latex(table: pd.DataFrame, caption: str) -> bytes:
     return ("\n".join(lines) + "\n").encode()
 
 
-def _differences(result: Comparison) -> pd.DataFrame:
+def _differences(result: Scores) -> pd.DataFrame:
     return result.differences.map(lambda cell: cell if isinstance(cell, str) else f"{cell:.3g}")
 
 
-def _panels(result: Comparison) -> dict[str, list[Callable[..., Any]]]:
+def _panels(result: Scores) -> dict[str, list[Callable[..., Any]]]:
     def each_model(draw: Callable[..., Any], but: str) -> list[Callable[..., Any]]:
         names = [name for name in result.summary.index if name != but] or [but]
         return [partial(draw, result, [name]) for name in names]

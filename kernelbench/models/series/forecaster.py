@@ -64,7 +64,20 @@ class Forecaster(validation.KernelEstimator):
         self.tune_rows = tune_rows
 
     def fit(self, t: Any, y: Any, X: Any = None) -> Self:
-        """Fit ``y`` at times ``t``, with optional covariates. Rows with NaN are skipped."""
+        """Fit the series. Rows with NaN are skipped.
+
+        Parameters
+        ----------
+        t : array-like of shape (n_times,)
+            Numbers, dates or periods.
+        y : array-like of shape (n_times,)
+        X : array-like or DataFrame of shape (n_times, n_covariates), optional
+            Covariates.
+
+        Returns
+        -------
+        self
+        """
         self.__dict__.pop("gp_", None)
         series = Series.of(t, y, X)
         rows = series.observed()
@@ -92,14 +105,29 @@ class Forecaster(validation.KernelEstimator):
             gp = self._learn(inputs, target, some)
             if len(some) < len(rows):
                 gp = GPRegressor(gp.kernel_, gp.noise_variance_, optimize=False).fit(inputs, target)
-        self.gp_, self.kernel_ = gp, gp.kernel_
+        self.gp_ = gp
         periods = design.periods_of(gp.kernel_)
         dated = times.is_dated(series.index)
         self.periods_ = [pd.Timedelta(seconds=round(p * 86400, 3)) if dated else p for p in periods]
         return self
 
     def predict(self, t: Any, X: Any = None, return_std: bool = False) -> Any:
-        """The mean of a new observation at each time, and optionally its standard deviation."""
+        """Give the mean of a new observation at each time.
+
+        Parameters
+        ----------
+        t : array-like of shape (n_times,)
+            Numbers, dates or periods.
+        X : array-like or DataFrame of shape (n_times, n_covariates), optional
+            The covariates at those times, if the model has any.
+        return_std : bool, default False
+
+        Returns
+        -------
+        mean : ndarray or Series of shape (n_times,)
+        std : ndarray or Series of shape (n_times,)
+            Only with ``return_std``.
+        """
         inputs = self._inputs(t, X)
         if not (return_std or self.log_):
             return self._out(self.gp_.predict(inputs), t)
@@ -107,27 +135,77 @@ class Forecaster(validation.KernelEstimator):
         return (self._out(mean, t), self._out(std, t)) if return_std else self._out(mean, t)
 
     def predict_quantiles(self, t: Any, probabilities: Any, X: Any = None) -> NDArray:
-        """Quantiles of a new observation: shape (n_times, n_probabilities)."""
+        """Give quantiles of a new observation at each time.
+
+        Parameters
+        ----------
+        t : array-like of shape (n_times,)
+            Numbers, dates or periods.
+        probabilities : list of float
+        X : array-like or DataFrame of shape (n_times, n_covariates), optional
+            The covariates at those times, if the model has any.
+
+        Returns
+        -------
+        ndarray of shape (n_times, n_probabilities)
+        """
         inputs = self._inputs(t, X)
         scores = ndtri([validation.number("A probability", p, below=1) for p in probabilities])
         mean, std = self.gp_.predict(inputs, return_std=True)
         return self._from_model_scale(mean[:, None] + std[:, None] * scores)
 
     def predict_interval(self, t: Any, X: Any = None, level: float = 0.95) -> tuple[Any, Any]:
-        """(lower, upper): the central interval that holds ``level`` of the probability."""
+        """Give the central interval that holds ``level`` of the probability.
+
+        Parameters
+        ----------
+        t : array-like of shape (n_times,)
+            Numbers, dates or periods.
+        X : array-like or DataFrame of shape (n_times, n_covariates), optional
+            The covariates at those times, if the model has any.
+        level : float, default 0.95
+
+        Returns
+        -------
+        lower, upper : ndarray or Series of shape (n_times,)
+        """
         tail = (1 - validation.number("level", level, below=1)) / 2
         lower, upper = self.predict_quantiles(t, [tail, 1 - tail], X).T
         return self._out(lower, t), self._out(upper, t)
 
     def future(self, horizon: int) -> pd.Index:
-        """The next ``horizon`` times after the last observation, at the series' usual spacing."""
+        """Give the times after the last observation, at the series' usual spacing.
+
+        Parameters
+        ----------
+        horizon : int
+            How many.
+
+        Returns
+        -------
+        Index of length horizon
+        """
         check_is_fitted(self)
         series = self.series_
         past = series.times <= series.times[series.observed()[-1]]
         return times.following(series.index[past], validation.count("horizon", horizon))
 
     def forecast(self, horizon: Any, X: Any = None, level: float = 0.95) -> pd.DataFrame:
-        """A table of mean, std, lower and upper for a number of steps ahead, or for given times."""
+        """Tabulate a forecast.
+
+        Parameters
+        ----------
+        horizon : int or array-like
+            A number of steps, or the times themselves.
+        X : array-like or DataFrame of shape (n_times, n_covariates), optional
+            The covariates at those times, if the model has any.
+        level : float, default 0.95
+
+        Returns
+        -------
+        DataFrame
+            A row for each time, with mean, std, lower and upper.
+        """
         t = self.future(horizon) if np.ndim(horizon) == 0 else times.as_index(horizon)
         columns = (*self.predict(t, X, return_std=True), *self.predict_interval(t, X, level))
         table = pd.DataFrame(np.column_stack(columns), t, ["mean", "std", "lower", "upper"])
@@ -135,17 +213,41 @@ class Forecaster(validation.KernelEstimator):
         return table
 
     def sample_y(self, t: Any, X: Any = None, n_samples: int = 1, random_state: Any = None) -> Any:
-        """Paths that the observations might take, noise included: shape (n_times, n_samples)."""
+        """Draw paths that the observations might take, noise included.
+
+        Parameters
+        ----------
+        t : array-like of shape (n_times,)
+            Numbers, dates or periods.
+        X : array-like or DataFrame of shape (n_times, n_covariates), optional
+            The covariates at those times, if the model has any.
+        n_samples : int, default 1
+        random_state : int or Generator, optional
+
+        Returns
+        -------
+        ndarray or DataFrame of shape (n_times, n_samples)
+        """
         inputs, random = self._inputs(t, X), validation.generator(random_state)
         paths = self.gp_.sample_y(inputs, n_samples, random)
         paths += random.normal(0, np.sqrt(self.gp_.noise_variance_), paths.shape)
         return self._out(self._from_model_scale(paths), t)
 
     def components(self, t: Any = None, X: Any = None) -> pd.DataFrame:
-        """Trend, seasons, short term and covariates at the times ``t``, by default those fitted.
+        """Split the forecast into trend, seasons, short term and covariates.
 
-        They add up to the forecast. On a log scale the trend is in y's units and the others are
-        factors, and their product is the median forecast.
+        Parameters
+        ----------
+        t : array-like of shape (n_times,), optional
+            By default the times fitted.
+        X : array-like or DataFrame of shape (n_times, n_covariates), optional
+            The covariates at those times, if the model has any.
+
+        Returns
+        -------
+        DataFrame
+            Its columns add up to the forecast. On a log scale the trend is in y's units and the
+            others are factors, and their product is the median forecast.
         """
         check_is_fitted(self)
         if t is None:
@@ -159,13 +261,22 @@ class Forecaster(validation.KernelEstimator):
         return self._from_model_scale(table)
 
     def fill_missing(self) -> Any:
-        """The fitted ``y``, with each missing value replaced by its posterior mean."""
+        """Replace each missing value of the fitted y by its posterior mean.
+
+        Returns
+        -------
+        ndarray or Series of shape (n_times,)
+        """
         check_is_fitted(self)
         series, filled = self.series_, self.series_.values.copy()
         gaps = np.flatnonzero(np.isnan(filled) & ~np.isnan(series.covariates).any(1))
         if len(gaps):
             filled[gaps] = self.predict(*self._rows(gaps))
         return pd.Series(filled, series.index, name=series.name) if self.pandas_ else filled
+
+    @property
+    def kernel_(self) -> Any:
+        return self.gp_.kernel_
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "gp_")

@@ -6,14 +6,14 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
-from sklearn.model_selection import TimeSeriesSplit
 from sklearn.utils.validation import check_is_fitted
 
 from kernelbench.kernels import width_ladder
 from kernelbench.models import validation
+from kernelbench.models.folds import FoldPolicy
 from kernelbench.models.series import structure, times
 from kernelbench.models.series.times import Series
-from kernelbench.models.svm_search import SVRCV
+from kernelbench.models.svm.search import SVRCV
 
 _MOST_ROWS = 1500
 
@@ -34,7 +34,20 @@ class LaggedSVR(BaseEstimator):
         self.lags = lags
 
     def fit(self, t: Any, y: Any, X: Any = None) -> Self:
-        """Fit to values ``y`` at times ``t``. Rows with NaN are skipped."""
+        """Fit the series. Rows with NaN are skipped.
+
+        Parameters
+        ----------
+        t : array-like of shape (n_times,)
+            Numbers, dates or periods.
+        y : array-like of shape (n_times,)
+        X : array-like or DataFrame of shape (n_times, n_covariates), optional
+            Covariates.
+
+        Returns
+        -------
+        self
+        """
         series = Series.of(t, y, X)
         rows = series.observed()[-_MOST_ROWS:]
         when, values = series.times[rows], series.values[rows]
@@ -49,13 +62,26 @@ class LaggedSVR(BaseEstimator):
         steps = np.diff(values) if self.differenced_ else values
         windows = sliding_window_view(steps, lags + 1)
         features = np.column_stack([windows[:, :-1], series.covariates[rows][-len(windows) :]])
-        search = SVRCV(width_ladder((16.0, 4.0, 1.0)), cv=TimeSeriesSplit(3))
+        folds = FoldPolicy(np.arange(len(features)), ordered=True).folds(3, seed=None)
+        search = SVRCV(width_ladder((16.0, 4.0, 1.0)), cv=folds)
         self.svr_ = search.fit(features, windows[:, -1]).best_estimator_
         self.recent_, self.last_value_, self.last_time_ = steps[-lags:], values[-1], when[-1]
         return self
 
     def predict(self, t: Any, X: Any = None) -> NDArray:
-        """The next steps, one for each distinct time in ``t``, each fed back as a lag."""
+        """Predict the next steps, one for each distinct time, each fed back as a lag.
+
+        Parameters
+        ----------
+        t : array-like of shape (n_times,)
+            Numbers, dates or periods.
+        X : array-like or DataFrame of shape (n_times, n_covariates), optional
+            The covariates at those times, if the model has any.
+
+        Returns
+        -------
+        ndarray of shape (n_times,)
+        """
         check_is_fitted(self)
         when = times.as_numbers(times.as_index(t))
         if when.min() <= self.last_time_:

@@ -106,14 +106,7 @@ class Series:
     @classmethod
     def of(cls, t: Any, y: Any, X: Any) -> "Series":
         index = as_index(t)
-        values = check_array(
-            y,
-            ensure_2d=False,
-            dtype=np.float64,
-            ensure_all_finite="allow-nan",
-            input_name="y",
-            copy=True,
-        )
+        values = _numbers_or_gaps(y, "y")
         if values.shape not in ((len(index),), (len(index), 1)):
             raise ValueError(f"y has shape {values.shape}, but there are {len(index)} times")
         return cls(index, values.ravel(), as_covariates(X, len(index)), getattr(y, "name", None))
@@ -131,14 +124,18 @@ class Series:
 def as_covariates(X: Any, n_rows: int) -> NDArray:
     if X is None:
         return np.zeros((n_rows, 0))
-    X = check_array(
-        X,
-        ensure_2d=False,
-        dtype=np.float64,
-        ensure_all_finite="allow-nan",
-        input_name="X",
-        copy=True,
-    )
+    X = _numbers_or_gaps(X, "X")
     if len(X) != n_rows:
         raise ValueError(f"X has {len(X)} rows, but there are {n_rows} times")
     return X.reshape(n_rows, -1)
+
+
+def _numbers_or_gaps(values: Any, name: str) -> NDArray:
+    return check_array(
+        values,
+        ensure_2d=False,
+        dtype=np.float64,
+        ensure_all_finite="allow-nan",
+        input_name=name,
+        copy=True,
+    )

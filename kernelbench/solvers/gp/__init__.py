@@ -1,1 +1,1 @@
-"""Gaussian process regression: likelihoods, their optimisation, and posteriors."""
+"""Gaussian processes: a model of GPyTorch modules, and fast inference and learning for it."""

@@ -1,116 +1,100 @@
-"""What learning maximises, as a function of one vector measured from the starting values."""
+"""What learning maximises, as a function of one vector."""
 
+import copy
 import math
-from typing import Protocol
+from dataclasses import replace
 
 import numpy as np
 import torch
-from gpytorch.kernels import PeriodicKernel
 from numpy.typing import NDArray
-from torch import Tensor
 
-from kernelbench.kernels.adapters import Stock
-from kernelbench.kernels.base import Kernel
-from kernelbench.kernels.rows import Rows, take_columns
-from kernelbench.kernels.stationary import Periodic
-from kernelbench.solvers.gp.observations import Observations
+from kernelbench.kernels.learnable import learnables
+from kernelbench.kernels.roles import Learnable
+from kernelbench.kernels.sample import Sample
+from kernelbench.solvers.gp.exact import Exact
+from kernelbench.solvers.gp.inference import Inference
+from kernelbench.solvers.gp.means import MeanFit
+from kernelbench.solvers.gp.model import GP
+from kernelbench.solvers.gp.posterior import Predictive
 
-#: A hyperparameter stays within e to this power of its start; an amplitude within twice that.
-_RANGE = 14.0
-#: The noise starts at, and stays above, these shares of the target's variance.
-_NOISE_START, _NOISE_FLOOR = 0.1, 1e-10
-
-
-class Likelihood(Protocol):
-    kernel: Kernel
-    data: Observations
-    #: What else is learned, beside the kernel and the noise.
-    parameters: list[Tensor]
-
-    def evaluate(self, noise: float) -> tuple[float, float]: ...
-
-
-def backward(values: list[Tensor], slopes: list[Tensor]) -> None:
-    """Add to each parameter's ``grad``, given the objective's slopes in some kernel values."""
-    # Passing the slopes to autograd directly would make it import SymPy, which takes 0.4 s.
-    products = (v.flatten() @ s.flatten() for v, s in zip(values, slopes, strict=True))
-    if (total := torch.stack(list(products)).sum()).requires_grad:
-        total.backward(retain_graph=True)
-
-
-def starting_noise(data: Observations) -> float:
-    return _NOISE_START * data.spread if data.noise is None else 0.0
+#: The rows and the simulated targets that measure a parameter's units. Being right to within a
+#: factor of two is enough.
+_PROBE_ROWS, _PROBES = 200, 8
 
 
 class Objective:
-    """The log likelihood plus log priors, as a function of one vector."""
+    """The evidence plus the log priors.
 
-    def __init__(self, likelihood: Likelihood, noise: float) -> None:
-        self.likelihood, self.kernel = likelihood, likelihood.kernel
-        named = [(name, raw) for name, raw in self.kernel.named_parameters() if raw.requires_grad]
-        named += [("inducing rows", raw) for raw in likelihood.parameters]
-        self.raws = [raw for _, raw in named]
-        self.names = [name for name, raw in named for _ in range(raw.numel())]
-        self.priors = list(self.kernel.named_priors())
-        self.learns_noise = likelihood.data.noise is None
-        start = [value for raw in self.raws for value in raw.flatten().tolist()]
-        scales = ("amplitude", "value", "outputscale", "weights")
-        reach = np.array([_RANGE * (1 + name.endswith(scales)) for name in self.names])
-        self.start, self.lower, self.upper = np.array(start), start - reach, start + reach
-        self.variance = likelihood.data.spread
-        if self.learns_noise:
-            self.names.append("noise")
-            self.start = np.append(self.start, math.log(noise / self.variance))
-            self.lower = np.append(self.lower, math.log(_NOISE_FLOOR))
-            self.upper = np.append(self.upper, _RANGE)
+    Each array has an entry for each number that is learned. A point holds the raw parameters.
+    """
 
-        # A period that is off by one part in the number of cycles already misses the data, so it
-        # moves in steps that much smaller.
-        cycles = _cycles(self.kernel, likelihood.data.x)
-        counts = [cycles.get(id(raw), 1.0) for raw in self.raws for _ in range(raw.numel())]
-        self.step = 1 / np.array(counts + [1.0] * self.learns_noise)
+    def __init__(self, gp: GP, data: Sample, inference: Inference) -> None:
+        self.gp, self.data, self.inference = gp, data, inference
+        by_least_squares = MeanFit(gp.mean, data).parameters
+        self._learnables = [
+            *learnables(gp.kernel, data),
+            *([] if by_least_squares else learnables(gp.mean, data)),
+            *inference.learnables(),
+            *gp.likelihood.learnables(),
+        ]
+        self._priors = list(gp.named_priors())
+        self.start = self._flat([each.raw.numpy(force=True) for each in self._learnables])
+        self.names, self.roles, self.lower, self.upper, self.from_data = (
+            self._flat([getattr(each, name) for each in self._learnables])
+            for name in ("name", "role", "lower", "upper", "from_data")
+        )
+        self.step = self._flat([each.step or np.nan for each in self._learnables])
+        #: These have no bounds, unless the user gave some.
+        self.in_users_units = np.isnan(self.step)
+        if self.in_users_units.any():
+            self.step = np.where(self.in_users_units, self._measured_steps(), self.step)
 
-    def mask(self, suffix: str) -> NDArray:
-        return np.char.endswith(self.names, suffix)
-
-    def assign(self, point: NDArray) -> float:
-        """Set the parameters, and return the noise variance."""
-        sizes = [raw.numel() for raw in self.raws]
-        pieces = torch.tensor(point[: sum(sizes)]).split(sizes)
-        for raw, piece in zip(self.raws, pieces, strict=True):
-            raw.data.copy_(piece.view_as(raw))
-            raw.grad = None
-        return self.variance * math.exp(point[-1]) if self.learns_noise else 0.0
+    def assign(self, point: NDArray) -> None:
+        pieces = torch.from_numpy(point).split([each.raw.numel() for each in self._learnables])
+        for each, piece in zip(self._learnables, pieces, strict=True):
+            each.raw.data.copy_(piece.view_as(each.raw))
+            each.raw.grad = None
 
     @torch.enable_grad()
     def __call__(self, point: NDArray) -> tuple[float, NDArray]:
-        value, noise_slope = self.likelihood.evaluate(self.assign(point))
-        for _, module, prior, closure, _ in self.priors:
+        """The value and its gradient."""
+        self.assign(point)
+        value = self.inference.evidence(self.gp, self.data)
+        for _, module, prior, closure, _ in self._priors:
             if not prior.support.check(closure(module)).all():
                 return -math.inf, np.zeros_like(point)
             log_prior = prior.log_prob(closure(module)).sum()
             value += log_prior.item()
             if log_prior.requires_grad:
                 log_prior.backward()
-        slopes = [
-            np.zeros(raw.numel()) if raw.grad is None else raw.grad.numpy(force=True).ravel()
-            for raw in self.raws
-        ]
-        return value, np.concatenate([*slopes, [noise_slope] if self.learns_noise else []])
+        return value, _gradient(self._learnables)
+
+    def _flat(self, values: list) -> NDArray:
+        shapes = (each.raw.shape for each in self._learnables)
+        flat = [np.broadcast_to(v, shape).ravel() for v, shape in zip(values, shapes, strict=True)]
+        return np.concatenate(flat) if flat else np.zeros(0)
+
+    @torch.enable_grad()
+    def _measured_steps(self) -> NDArray:
+        """Steps over which each parameter has a Fisher information of 1 for each row.
+
+        That information is the variance of the gradient, on targets drawn from the model itself.
+        """
+        random = np.random.default_rng(0)
+        data = self.data.subset(np.sort(random.permutation(len(self.data))[:_PROBE_ROWS]))
+        gp, twins = copy.deepcopy((self.gp, self._learnables))
+        draws = Predictive(gp.kernel, gp.mean).draws(data.x, _PROBES, random).numpy(force=True)
+        noise = gp.likelihood.variances(data).sqrt().numpy(force=True)
+        information = np.zeros_like(self.start)
+        for draw in draws.T:
+            gp.zero_grad()
+            Exact().evidence(gp, replace(data, y=draw + random.normal(0, noise)))
+            information += _gradient(twins) ** 2 / (_PROBES * len(data))
+        return np.where(information > 0, information, 1.0) ** -0.5
 
 
-@torch.no_grad()
-def _cycles(kernel: Kernel, x: Rows) -> dict[int, float]:
-    """How many cycles the data span, by the identity of each period's parameter."""
-    x = take_columns(x, kernel.positions)
-    if isinstance(kernel, Periodic):
-        count = ((x[:].amax(0) - x[:].amin(0)) / kernel.period).max().item()
-        return {id(kernel.raw_period): max(1.0, 3 * count)}
-    if isinstance(kernel, Stock):
-        periods = (m for m in kernel.module.modules() if isinstance(m, PeriodicKernel))
-        span = (x[:].amax(0) - x[:].amin(0)).max()
-        return {
-            id(m.raw_period_length): max(1.0, 3 * (span / m.period_length).max().item())
-            for m in periods
-        }
-    return {key: count for part in kernel.parts for key, count in _cycles(part, x).items()}
+def _gradient(parameters: list[Learnable]) -> NDArray:
+    raws = (each.raw for each in parameters)
+    return np.concatenate(
+        [np.zeros(r.numel()) if r.grad is None else r.grad.numpy(force=True).ravel() for r in raws]
+    )

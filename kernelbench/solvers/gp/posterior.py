@@ -1,72 +1,97 @@
-"""Means, variances, covariances and draws of a Gaussian process, computed in blocks."""
+"""Means, variances, covariances and draws of a Gaussian process, computed in bands of rows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import torch
+from gpytorch.means import Mean
 from torch import Tensor
 
 from kernelbench import memory, progress
-from kernelbench.kernels.base import Kernel, Pairs
-from kernelbench.kernels.rows import Rows, fill, multiply, spans, take_rows, zeros
-from kernelbench.solvers import linalg
+from kernelbench.kernels.base import Kernel
+from kernelbench.kernels.sample import Sample
+from kernelbench.linalg.cholesky import cholesky_with_jitter
+from kernelbench.linalg.pairs import Pairs, expansions
+from kernelbench.linalg.rows import Rows, take_rows
+from kernelbench.linalg.tiles import fill, spans, zeros
+from kernelbench.solvers.gp import means
+from kernelbench.solvers.gp.model import GP
 
 _BAND_ENTRIES = 2**23
 
 
-@dataclass(frozen=True)
-class Posterior:
-    """f(x) has mean ``constant + k(x, basis) @ weights``, and prior covariance less a correction.
+class Posterior(Protocol):
+    """A model conditioned on data.
 
-    With a = L⁻¹ k(basis, x), the correction is aᵀa for an exact GP, where the basis is the training
-    rows and LLᵀ = K + noise. A sparse GP has inducing rows as its basis, LLᵀ = K, and gives back
-    ‖M⁻¹a‖² for their own uncertainty, where M is ``inner_factor``. A prior has no basis.
+    The function's mean is ``gp.mean(x) + k(x, centres) @ weights``. Its covariance is the prior's,
+    corrected by ±RRᵀ for each R of ``corrections``.
+    """
+
+    gp: GP
+    data: Sample
+    weights: Tensor
+    log_likelihood: float
+    #: What had to be added to a diagonal to factorise it.
+    jitter: float
+
+    @property
+    def centres(self) -> Rows: ...
+
+    def corrections(self, cross: Tensor) -> Iterator[tuple[int, Tensor]]:
+        """Each sign and R, from ``cross`` = k(x, centres), which each overwrites."""
+
+    def updated(self, gp: GP, data: Sample) -> "Posterior":
+        """For data that begin with these, and a model with the same hyperparameters."""
+
+
+@dataclass(frozen=True)
+class Predictive:
+    """The distribution of a function: a whole process, or one additive term of its kernel.
+
+    Without a posterior, it is the prior.
     """
 
     kernel: Kernel
-    basis: Rows
-    weights: Tensor
-    constant: float
-    factor: Tensor
-    inner_factor: Tensor | None = None
-    log_likelihood: float = 0.0
-    jitter: float = 0.0
+    prior_mean: Mean
+    posterior: Posterior | None = None
 
     @classmethod
-    def prior(cls, kernel: Kernel, x: Rows) -> "Posterior":
-        nothing = torch.zeros(0, x.shape[1], dtype=torch.float64, device=x.device)
-        return cls(kernel, nothing, nothing[:, 0], 0.0, nothing[:, :0])
+    def of(cls, posterior: Posterior) -> "Predictive":
+        return cls(posterior.gp.kernel, posterior.gp.mean, posterior)
 
     @torch.no_grad()
     def mean(self, x: Rows) -> Tensor:
-        if not len(self.basis):
-            return self.weights.new_full((len(x),), self.constant)
-        return (
-            multiply(self.kernel.bind(Pairs(x, self.basis)), len(x), self.weights) + self.constant
-        )
+        prior, posterior = means.evaluate(self.prior_mean, x), self.posterior
+        if posterior is None:
+            return prior.clone()
+        (learned,) = expansions(self.kernel, x, posterior.centres, [posterior.weights])
+        return prior + learned
 
     @torch.no_grad()
     def mean_and_variance(self, x: Rows) -> tuple[Tensor, Tensor]:
-        mean, variance = self.weights.new_empty(len(x)), self.kernel.diagonal(x).clone()
-        for rows, cross in self._bands(x):
-            mean[rows] = cross @ self.weights + self.constant
-            for sign, root in self._roots(cross):
-                variance[rows] += sign * torch.linalg.vector_norm(root, dim=1).square()
+        mean, variance = means.evaluate(self.prior_mean, x).clone(), self.kernel.diagonal(x).clone()
+        if (posterior := self.posterior) is not None:
+            for rows, cross in self._bands(x, posterior.centres):
+                mean[rows] += cross @ posterior.weights
+                for sign, root in posterior.corrections(cross):
+                    variance[rows] += sign * torch.linalg.vector_norm(root, dim=1).square()
         return mean, variance.clamp_min_(0)
 
     @torch.no_grad()
     def covariance(self, x: Rows) -> Tensor:
-        n = len(x)
+        n, posterior = len(x), self.posterior
         memory.require(
-            8 * n * (2 * n + len(self.basis)),
+            8 * n * (2 * n + (0 if posterior is None else len(posterior.centres))),
             f"The covariance of {n:,} rows",
             "Ask for standard deviations, or for fewer rows.",
         )
         covariance = fill(zeros(n, n, x.device), self.kernel.bind(Pairs(x, x, "exact")))
-        if len(self.basis):
-            cross = zeros(n, len(self.basis), x.device)
-            for sign, root in self._roots(fill(cross, self.kernel.bind(Pairs(x, self.basis)))):
+        if posterior is not None:
+            cross = zeros(n, len(posterior.centres), x.device)
+            fill(cross, self.kernel.bind(Pairs(x, posterior.centres)))
+            for sign, root in posterior.corrections(cross):
                 covariance.addmm_(root, root.T, alpha=sign)
         covariance.diagonal().clamp_min_(0)
         return covariance
@@ -77,23 +102,17 @@ class Posterior:
         root = torch.empty_like(covariance)
         # Smooth kernels are singular in float64, and rounding is relative to the prior variance.
         scale = self.kernel.diagonal(x).mean().item() or 1e-300
-        linalg.cholesky_with_jitter(root, lambda: root.copy_(covariance), scale)
+        cholesky_with_jitter(root, lambda: root.copy_(covariance), scale)
         normal = torch.from_numpy(random.standard_normal((len(x), count))).to(root.device)
         return self.mean(x)[:, None] + root.tril_() @ normal
 
-    def _bands(self, x: Rows) -> Iterator[tuple[slice, Tensor]]:
-        """k(x, basis), some rows at a time, in one reused buffer."""
-        height = min(len(x), max(512, _BAND_ENTRIES // len(self.basis)))
-        buffer = zeros(height, len(self.basis), x.device)
+    def _bands(self, x: Rows, centres: Rows) -> Iterator[tuple[slice, Tensor]]:
+        """k(x, centres), some rows at a time, in one reused buffer."""
+        height = min(len(x), max(512, _BAND_ENTRIES // len(centres)))
+        buffer = zeros(height, len(centres), x.device)
         bands = list(spans(len(x), height))
         with progress.task("Predicting", len(bands)) as task:
             for rows in bands:
-                block = self.kernel.bind(Pairs(take_rows(x, rows), self.basis))
+                block = self.kernel.bind(Pairs(take_rows(x, rows), centres))
                 yield rows, fill(buffer[: rows.stop - rows.start], block)
                 task.advance()
-
-    def _roots(self, cross: Tensor) -> Iterator[tuple[int, Tensor]]:
-        """Each R for which ±RRᵀ corrects the prior covariance. All overwrite ``cross``."""
-        yield -1, linalg.whiten(self.factor, cross)
-        if self.inner_factor is not None:
-            yield 1, linalg.whiten(self.inner_factor, cross)

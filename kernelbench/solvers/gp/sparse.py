@@ -4,30 +4,41 @@ With inducing rows u, noise Λ, LLᵀ = Kuu, A = L⁻¹ Kuf Λ^-½, B = I + AA�
 
     -2 bound = n log 2π + log|B| + log|Λ| + rᵀΛ⁻¹r - cᵀB⁻¹c + tr(Λ⁻¹Kff) - tr(AAᵀ)
 
-One pass over the rows gathers these sums. A second sends the slope in Kuf back through the kernel.
+One pass over the rows gathers these sums. A second sends the gradient in Kuf back to the modules.
 """
 
 import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from kernelbench import progress
-from kernelbench.kernels.base import Kernel, Pairs
-from kernelbench.kernels.rows import ALL, Rows, spans, take_rows
-from kernelbench.solvers import linalg
-from kernelbench.solvers.gp.objective import backward
-from kernelbench.solvers.gp.observations import Observations
-from kernelbench.solvers.gp.posterior import Posterior
+from kernelbench import memory, progress
+from kernelbench.kernels.base import Kernel
+from kernelbench.kernels.learnable import LOG_RANGE
+from kernelbench.kernels.roles import Learnable
+from kernelbench.kernels.sample import Sample
+from kernelbench.linalg import cholesky
+from kernelbench.linalg.pairs import Pairs
+from kernelbench.linalg.rows import Rows, take_rows
+from kernelbench.linalg.tiles import ALL, spans
+from kernelbench.solvers.gp.inference import backward
+from kernelbench.solvers.gp.means import MeanFit
+from kernelbench.solvers.gp.model import GP
 
 #: Inducing rows may nearly coincide. The bound stays a bound with this on Kuu's diagonal.
 _RELATIVE_JITTER = 1e-8
 _BAND_ENTRIES = 2**21
 
 
-def choose_inducing(x: Rows, count: int, random: np.random.Generator) -> Rows:
+def require_memory(m: int, copies: int = 1) -> None:
+    memory.require(8 * m * m * (12 + 2 * copies), f"inducing={m}")
+
+
+def choose_inducing(x: Rows, count: int, random: np.random.Generator) -> Tensor:
     """Distinct rows at random."""
     candidates = torch.from_numpy(random.permutation(len(x))[: 4 * count]).to(x.device)
     _, first = np.unique(x[candidates].numpy(force=True), axis=0, return_index=True)
@@ -35,81 +46,102 @@ def choose_inducing(x: Rows, count: int, random: np.random.Generator) -> Rows:
 
 
 class _Sums(NamedTuple):
-    posterior: Posterior
+    """What the first pass finds."""
+
+    #: Of Kuu and of B.
+    factors: tuple[Tensor, Tensor]
     inner: Tensor
-    unexplained: float
+    weights: Tensor
+    combination: Tensor
+    bound: float
+    jitter: float
 
 
-class SparseLikelihood:
-    """A lower bound on the log marginal likelihood. Inducing rows move if the kernel allows it."""
+class Sparse:
+    """Inference through inducing rows, which are learned too if they are ``movable``."""
 
-    def __init__(self, kernel: Kernel, data: Observations, inducing: Rows, movable: bool) -> None:
-        self.kernel, self.data, self._start = kernel, data, inducing
-        self._bands = list(spans(len(data), _BAND_ENTRIES // len(inducing)))
-        self.parameters: list[Tensor] = []
-        if movable and isinstance(inducing, Tensor):
-            self.parameters.append(torch.zeros_like(inducing, requires_grad=True))
-            # Each row affects 1/m of the data, so its steps grow as √m.
-            self._step = inducing.std(0, correction=0) * 0.15 * math.sqrt(len(inducing))
+    def __init__(self, inducing: Tensor, movable: bool) -> None:
+        self._start = inducing
+        self._moves = torch.nn.Parameter(torch.zeros_like(inducing), requires_grad=movable)
+        # Each row affects 1/m of the data, so its steps grow as √m.
+        self._step = inducing.std(0, correction=0) * 0.15 * math.sqrt(len(inducing))
 
-    def inducing(self) -> Rows:
-        if self.parameters and isinstance(self._start, Tensor):
-            return self._start + self._step * self.parameters[0]
-        return self._start
+    @property
+    def inducing(self) -> Tensor:
+        return self._start + self._step * self._moves if self._moves.requires_grad else self._start
+
+    def learnables(self) -> list[Learnable]:
+        moves = Learnable("inducing rows", self._moves, "inducing", 1.0, -LOG_RANGE, LOG_RANGE)
+        return [moves] if self._moves.requires_grad else []
+
+    def evidence(self, gp: GP, data: Sample) -> float:
+        mean_fit = MeanFit(gp.mean, data)
+        variances, columns = gp.likelihood.variances(data), mean_fit.columns()
+        sums = self._gather(gp, data, mean_fit, columns)
+        weights, residual = sums.weights, columns @ sums.combination
+
+        identity = torch.eye(len(weights), dtype=weights.dtype, device=weights.device)
+        explained = identity - cholesky.invert_in_place(sums.factors[1])
+        root = cholesky.whiten(sums.factors[0], identity.clone())  # L⁻ᵀ
+        cross_factor = root @ explained @ root.T
+        in_own = root @ (explained + identity - sums.inner) @ root.T
+        backward([self._own(gp.kernel)], [torch.addr(in_own, weights, -weights) / 2])
+
+        in_residual, in_variances = torch.empty_like(residual), torch.empty_like(residual)
+        for rows in self._bands(data):
+            progress.checkpoint()
+            x = take_rows(data.x, rows)
+            cross = gp.kernel.bind(Pairs(x, self.inducing))(ALL, ALL)
+            prior_variances = gp.kernel.diagonal(x)
+            with torch.no_grad():
+                precision = 1 / variances[rows]
+                errors = residual[rows] - cross @ weights
+                in_cross = cross @ cross_factor
+                # What the inducing rows leave unknown of f at each row.
+                uncertainty = prior_variances - torch.linalg.vecdot(in_cross, cross)
+                in_cross.addr_(errors, weights).mul_(precision[:, None])
+                in_residual[rows] = -precision * errors
+                in_variances[rows] = precision * (precision * (errors**2 + uncertainty) - 1) / 2
+            backward([cross, prior_variances], [in_cross, -precision / 2])
+        backward([residual, variances], [in_residual, in_variances])
+        return sums.bound
 
     @torch.no_grad()
-    def posterior(self, noise: float) -> Posterior:
-        return self._gather(noise).posterior
-
-    def evaluate(self, noise: float) -> tuple[float, float]:
-        """The value, and its slope in the log noise. Other slopes are added to ``grad``."""
-        data, kernel = self.data, self.kernel
-        posterior, inner, unexplained = self._gather(noise)
-        assert posterior.inner_factor is not None
-        weights, variances = posterior.weights, data.noise_variances(noise)
-        identity = torch.eye(len(inner), dtype=inner.dtype, device=inner.device)
-        explained = identity - linalg.invert_in_place(posterior.inner_factor)
-        root = linalg.whiten(posterior.factor, identity.clone())  # L⁻ᵀ
-        cross_slope = root @ explained @ root.T
-        own_slope = (
-            torch.addr(root @ (explained + identity - inner) @ root.T, weights, -weights) / 2
+    def condition(self, gp: GP, data: Sample) -> "SparsePosterior":
+        mean_fit = MeanFit(gp.mean, data)
+        sums = self._gather(gp, data, mean_fit, mean_fit.columns())
+        mean_fit.keep(sums.combination)
+        return SparsePosterior(
+            gp, data, sums.weights, sums.bound, sums.jitter, self.inducing, sums.factors
         )
-        backward([self._own()], [own_slope])
-        misfit = 0.0
-        for rows in self._bands:
-            progress.checkpoint()
-            x, precision = take_rows(data.x, rows), 1 / variances[rows]
-            cross = kernel.bind(Pairs(x, self.inducing()))(ALL, ALL)
-            with torch.no_grad():
-                errors = data.y[rows] - posterior.constant - cross @ weights
-                slope = (cross @ cross_slope).addr_(errors, weights).mul_(precision[:, None])
-                misfit += (errors.square() @ precision).item()
-            backward([cross, kernel.diagonal(x)], [slope, -precision / 2])
-        noise_slope = (explained.trace().item() + misfit + unexplained - len(data)) / 2
-        return posterior.log_likelihood, noise_slope
 
-    def _own(self) -> Tensor:
-        inducing = self.inducing()
-        own = self.kernel.bind(Pairs(inducing, inducing, "exact"))(ALL, ALL)
+    @torch.no_grad()
+    def factors(self, gp: GP, data: Sample) -> tuple[Tensor, Tensor]:
+        mean_fit = MeanFit(gp.mean, data)
+        return self._gather(gp, data, mean_fit, mean_fit.columns()).factors
+
+    def _bands(self, data: Sample) -> Iterator[slice]:
+        return spans(len(data), _BAND_ENTRIES // len(self._start))
+
+    def _own(self, kernel: Kernel) -> Tensor:
+        inducing = self.inducing
+        own = kernel.bind(Pairs(inducing, inducing, "exact"))(ALL, ALL)
         return own + torch.diag(_RELATIVE_JITTER * own.diagonal().mean().expand(len(own)))
 
     @torch.no_grad()
-    def _gather(self, noise: float) -> _Sums:
-        data, kernel, inducing = self.data, self.kernel, self.inducing()
-        variances, own, offset = data.noise_variances(noise), self._own(), data.offset
+    def _gather(self, gp: GP, data: Sample, mean_fit: MeanFit, columns: Tensor) -> _Sums:
+        kernel, inducing, variances = gp.kernel, self.inducing, gp.likelihood.variances(data)
+        own, root_precision = self._own(kernel), variances.rsqrt()[:, None]
         factor = torch.empty_like(own)
-        jitter = linalg.cholesky_with_jitter(factor, lambda: factor.copy_(own))
-        # The target and the constant, both divided by the noise's standard deviation.
-        scaled = (
-            torch.stack([data.y - offset, torch.ones_like(data.y)], 1) / variances.sqrt()[:, None]
-        )
-        inner, projected = torch.zeros_like(own), own.new_zeros(len(own), 2)
+        jitter = cholesky.cholesky_with_jitter(factor, lambda: factor.copy_(own))
+        scaled = columns * root_precision
+        inner, projected = torch.zeros_like(own), own.new_zeros(len(own), columns.shape[1])
         prior_variance = 0.0
-        for rows in self._bands:
+        for rows in self._bands(data):
             progress.checkpoint()
             x = take_rows(data.x, rows)
-            cross = kernel.bind(Pairs(x, inducing))(ALL, ALL).mul_(scaled[rows, 1:])
-            whitened = linalg.whiten(factor, cross)
+            cross = kernel.bind(Pairs(x, inducing))(ALL, ALL).mul_(root_precision[rows])
+            whitened = cholesky.whiten(factor, cross)
             for panel in spans(len(own), 256):
                 below = slice(panel.start, None)
                 inner[below, panel].addmm_(whitened[:, below].T, whitened[:, panel])
@@ -119,18 +151,38 @@ class SparseLikelihood:
         inner = inner.tril() + inner.tril(-1).T
         inner.diagonal().add_(1)
         inner_factor = torch.empty_like(inner)
-        linalg.cholesky_with_jitter(inner_factor, lambda: inner_factor.copy_(inner))
+        cholesky.cholesky_with_jitter(inner_factor, lambda: inner_factor.copy_(inner))
 
-        solved = linalg.solve(inner_factor, projected)
+        solved = cholesky.solve(inner_factor, projected)
         forms = scaled.T @ scaled - projected.T @ solved
-        mean = (forms[0, 1] / forms[1, 1]).item() if data.constant_mean else 0.0
-        combination = own.new_tensor([1.0, -mean])
+        combination = mean_fit.combination(forms)
         log_determinant = 2 * inner_factor.diagonal().log().sum() + variances.log().sum()
         misfit = (combination @ forms @ combination + log_determinant).item() + unexplained
-        value = -(misfit + len(data) * math.log(2 * math.pi)) / 2
+        bound = -(misfit + len(data) * math.log(2 * math.pi)) / 2
         weights = torch.linalg.solve_triangular(factor.T, solved, upper=True) @ combination
         jitter += _RELATIVE_JITTER * own.diagonal().mean().item()
-        posterior = Posterior(
-            kernel, inducing, weights, offset + mean, factor, inner_factor, value, jitter
-        )
-        return _Sums(posterior, inner, unexplained)
+        return _Sums((factor, inner_factor), inner, weights, combination, bound, jitter)
+
+
+@dataclass(eq=False)
+class SparsePosterior:
+    """With a = L⁻¹ k(centres, x), knowing f at the inducing rows would take aᵀa from the prior
+    covariance. Their own uncertainty gives back aᵀB⁻¹a.
+    """
+
+    gp: GP
+    data: Sample
+    weights: Tensor
+    log_likelihood: float
+    jitter: float
+    centres: Tensor
+    _factors: tuple[Tensor, Tensor] | None = field(default=None, repr=False)
+
+    def corrections(self, cross: Tensor) -> Iterator[tuple[int, Tensor]]:
+        if self._factors is None:  # The model was loaded from a file.
+            self._factors = Sparse(self.centres, movable=False).factors(self.gp, self.data)
+        yield -1, cholesky.whiten(self._factors[0], cross)
+        yield 1, cholesky.whiten(self._factors[1], cross)
+
+    def updated(self, gp: GP, data: Sample) -> "SparsePosterior":
+        return Sparse(self.centres, movable=False).condition(gp, data)

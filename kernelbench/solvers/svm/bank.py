@@ -5,18 +5,12 @@ import torch
 from numpy.typing import NDArray
 
 from kernelbench import progress
-from kernelbench.kernels.base import Kernel, Pairs
+from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.combinations import Scaled, WeightedSum
-from kernelbench.kernels.rows import (
-    Block,
-    Rows,
-    fill,
-    fill_symmetric,
-    lower_tiles,
-    take_rows,
-    zeros,
-)
-from kernelbench.solvers.svm.gram import Gram, KernelGram, StoredGram
+from kernelbench.linalg.gram import Gram, KernelGram, StoredGram
+from kernelbench.linalg.pairs import Pairs
+from kernelbench.linalg.rows import Rows, take_rows
+from kernelbench.linalg.tiles import Block, fill, fill_symmetric, lower_tiles, zeros
 
 
 class KernelBank:
@@ -46,7 +40,7 @@ class KernelBank:
         parts = [
             Scaled(k, scale, fixed="amplitude") if self._normalize else k for k, scale in pairs
         ]
-        return WeightedSum(parts, weights, p)
+        return WeightedSum(parts, weights, p).double()
 
     def combined(self, weights: NDArray) -> Gram:
         """Valid until the next call."""

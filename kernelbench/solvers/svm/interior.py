@@ -18,7 +18,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelbench import progress
-from kernelbench.solvers.svm.gram import ExplicitGram, Inverse, StoredGram
+from kernelbench.linalg.bordered import BorderedSystem
+from kernelbench.linalg.gram import ExplicitGram, Solver, StoredGram
 from kernelbench.solvers.svm.problem import Problem
 
 
@@ -29,7 +30,7 @@ class Scales:
     #: The range of the targets.
     span: float
     #: How far the residuals may still be from their final values.
-    reach: float
+    radius: float
     #: The rounding error of a residual.
     rounding: float
     #: The relative accuracy asked of cvxopt.
@@ -42,7 +43,7 @@ class Answer(NamedTuple):
     snapped: NDArray
     cautious: NDArray
     #: Its last factorisation: of K plus a diagonal that is tiny for free rows, huge for others.
-    inverse: Inverse | None
+    solver: Solver | None
 
 
 @dataclass(frozen=True)
@@ -57,12 +58,12 @@ class _Sides:
     gradient: NDArray
 
     @classmethod
-    def of(cls, problem: Problem, beta: NDArray, errors: NDArray, reach: float) -> "_Sides":
+    def of(cls, problem: Problem, beta: NDArray, errors: NDArray, radius: float) -> "_Sides":
         n, epsilon = len(beta), problem.epsilon
         if not epsilon:
             return cls(n, np.arange(0), problem.lower, problem.upper, beta, -errors)
         signs = np.where(np.where(beta != 0, beta, errors) > 0, 1.0, -1.0)
-        twice = np.flatnonzero(signs * errors + epsilon < reach)
+        twice = np.flatnonzero(signs * errors + epsilon < radius)
         rows, signs = np.r_[:n, twice], np.concatenate([signs, -signs[twice]])
         lower = np.where(signs > 0, 0.0, problem.lower[rows])
         upper = np.where(signs > 0, problem.upper[rows], 0.0)
@@ -86,8 +87,8 @@ def solve_reduced(
     problem: Problem, gram: ExplicitGram, beta: NDArray, errors: NDArray, scales: Scales
 ) -> Answer:
     """``errors`` are the residuals less the intercept."""
-    reach, span = scales.reach, scales.span
-    sides = _Sides.of(problem, beta, errors, reach)
+    radius, span = scales.radius, scales.span
+    sides = _Sides.of(problem, beta, errors, radius)
     m = len(sides.value)
     room = np.concatenate([sides.value - sides.lower, sides.upper - sides.value])
     width = sides.upper - sides.lower
@@ -95,10 +96,10 @@ def solve_reduced(
     typical = np.concatenate([typical, typical])
 
     # Start on the central path, as near the screened point as its accuracy deserves.
-    nudge = typical * min(0.5, (reach / span) ** 0.5)
+    nudge = typical * min(0.5, (radius / span) ** 0.5)
     push = np.concatenate([sides.gradient, -sides.gradient])
-    mu = nudge * reach / 3
-    slack = np.maximum(room, mu / np.maximum(push, reach / 3))
+    mu = nudge * radius / 3
+    slack = np.maximum(room, mu / np.maximum(push, radius / 3))
     start = {"s": cvxopt.matrix(slack), "z": cvxopt.matrix(mu / slack)}
 
     def apply_P(x: Any, out: Any, alpha: float = 1.0, beta: float = 0.0) -> None:
@@ -108,7 +109,7 @@ def solve_reduced(
         x = _view(x)
         _accumulate(out, alpha, np.concatenate([-x, x]) if trans == "N" else x[m:] - x[:m], beta)
 
-    latest: list[Inverse] = []
+    latest: list[Solver] = []
     answer = cvxopt.solvers.qp(
         apply_P,
         cvxopt.matrix(sides.gradient),
@@ -120,7 +121,7 @@ def solve_reduced(
         initvals=start,
         options={
             "show_progress": False,
-            "abstol": scales.accuracy * min(span, 1e4 * reach) * typical.sum(),
+            "abstol": scales.accuracy * min(span, 1e4 * radius) * typical.sum(),
             "reltol": 0.0,
             "feastol": max(30 * scales.accuracy, 1e-11) * max(1.0, span),
             "maxiters": 60,
@@ -129,7 +130,7 @@ def solve_reduced(
     # Whatever the status, the certificate decides whether the answer is good enough.
     value = (sides.value + _view(answer["x"])).clip(sides.lower, sides.upper)
     slack, multiplier = _view(answer["s"]), _view(answer["z"])
-    heading = slack * reach < multiplier * nudge
+    heading = slack * radius < multiplier * nudge
     reached = heading & (slack * gram.diagonal.max() < scales.accuracy * span)
 
     def snapped(to_bound: NDArray) -> NDArray:
@@ -139,11 +140,10 @@ def solve_reduced(
     return Answer(snapped(heading), snapped(reached), latest[0] if latest else None)
 
 
-def _kkt_solver(sides: _Sides, gram: ExplicitGram, latest: list[Inverse]) -> Callable[..., Any]:
+def _kkt_solver(sides: _Sides, gram: ExplicitGram, latest: list[Solver]) -> Callable[..., Any]:
     """cvxopt's ``kktsolver``: eliminate z, then second sides, then the equality constraint."""
     m, n, twice = len(sides.value), sides.n_rows, sides.twice
     work = np.empty((n, n)) if isinstance(gram, StoredGram) else None
-    ones = np.ones(n)
 
     def factorise(scaling: dict[str, Any]) -> Callable[..., None]:
         progress.checkpoint()
@@ -154,11 +154,9 @@ def _kkt_solver(sides: _Sides, gram: ExplicitGram, latest: list[Inverse]) -> Cal
             first, second = shift[twice], shift[n:]
             both = first + second
             shift[twice] = first * second / both
-        inverse = gram.inverse(shift[:n], work)
-        latest[:] = [inverse]
-        balance = inverse(ones)
-        balance_sum = balance.sum()
-        if not 0 < balance_sum < np.inf:
+        latest[:] = [gram.solver(shift[:n], work)]
+        system = BorderedSystem(latest[0], n)
+        if system.is_singular:
             raise ArithmeticError("singular KKT system")  # cvxopt then returns its last iterate.
 
         def solve(x: Any, y: Any, z: Any) -> None:
@@ -169,9 +167,7 @@ def _kkt_solver(sides: _Sides, gram: ExplicitGram, latest: list[Inverse]) -> Cal
             if len(twice):
                 difference = x[n:] - x[twice]
                 x[twice] = (second * x[twice] + first * x[n:]) / both
-            step = inverse(x[:n])
-            y[0] = multiplier = (step.sum() - y[0]) / balance_sum
-            x[:n] = step - multiplier * balance
+            x[:n], y[0] = system.solve(x[:n], y[0])
             if len(twice):
                 merged = x[twice]
                 x[twice] = (second * merged - difference) / both

@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from kernelbench import progress
+from kernelbench.linalg.bordered import BorderedSystem
+from kernelbench.linalg.gram import Gram, StoredGram
 from kernelbench.solvers.svm.bank import KernelBank
-from kernelbench.solvers.svm.gram import Gram, StoredGram
 from kernelbench.solvers.svm.machines import Machine, solve_machines
 from kernelbench.solvers.svm.problem import NotCertifiedError, Solution
 from kernelbench.solvers.threads import quiet_blas
@@ -100,10 +101,9 @@ def _evaluate(
 def _curvature(free: Gram, products: NDArray) -> NDArray:
     """Qᵀ K⁻¹ Q on the free rows, for steps that keep Σβ = 0."""
     ridge = np.full(len(products), 1e-10 * free.diagonal.mean() + 1e-100)
-    inverse = StoredGram(free.matrix()).inverse(ridge)
-    balance = inverse(np.ones(len(products)))
-    centred = products - balance @ products / balance.sum()
-    curvature = centred.T @ np.column_stack([inverse(column.copy()) for column in centred.T])
+    system = BorderedSystem(StoredGram(free.matrix()).solver(ridge), len(products))
+    centred = products - products.mean(0)  # The multiplier absorbs a shift, and this saves digits.
+    curvature = centred.T @ np.column_stack([system.solve(column)[0] for column in centred.T])
     return (curvature + curvature.T) / 2
 
 
@@ -123,7 +123,7 @@ def _newton_step(point: Point, usable: NDArray, p: float, damping: float) -> tup
         return (start + size * step).clip(0)
 
     def excess(step: NDArray) -> tuple[float, NDArray]:
-        """(‖d‖_p^p - 1) / p, which the sphere makes 0, and its slope."""
+        """(‖d‖_p^p - 1) / p, which the sphere makes 0, and its gradient."""
         if p == 1:
             return step.sum(), np.ones_like(step)
         return (moved(step) ** p - start**p).sum() / p / size, moved(step) ** (p - 1)

@@ -1,4 +1,7 @@
-"""Step 3: take cvxopt's answer to the last digits with a few active-set steps.
+"""Step 3: take cvxopt's answer to the exact optimum, by active-set steps.
+
+Usually that changes only the last digits. Where K is nearly singular, many β have almost the same
+objective, and some may move by a tenth of C.
 
 With the other variables on their bounds, the free ones solve a linear system. A step towards its
 solution stops where a variable meets a bound, so the objective never rises and nothing cycles.
@@ -10,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelbench import progress
-from kernelbench.solvers.svm.gram import ExplicitGram, Inverse
+from kernelbench.linalg.bordered import BorderedSystem
+from kernelbench.linalg.gram import ExplicitGram, Solver
 from kernelbench.solvers.svm.problem import Problem
 
 #: Below this many free rows, a new factorisation costs less than the extra refinements.
@@ -25,7 +29,7 @@ def polish(
     total: float,
     rounding: float,
     most_steps: int,
-    nearly: Inverse | None,
+    nearly: Solver | None,
 ) -> tuple[NDArray, bool]:
     """Improve ``beta``, which comes to sum to ``total``. Tells whether it reached the optimum.
 
@@ -37,8 +41,8 @@ def polish(
     for _ in range(most_steps):
         progress.checkpoint()
         if len(rows := np.flatnonzero(free)):
-            inverse = _restricted(nearly, rows, len(free)) if nearly else _exact(gram, rows)
-            blocked, settled = point.move(rows, inverse)
+            solver = _restricted(nearly, rows, len(free)) if nearly else _exact(gram, rows)
+            blocked, settled = point.move(rows, solver)
             free[blocked] = False
             if len(blocked) or (nearly and not settled):
                 nearly = None
@@ -49,14 +53,14 @@ def polish(
     return balanced(problem, point.beta, total), False
 
 
-def _exact(gram: ExplicitGram, rows: NDArray) -> Inverse:
+def _exact(gram: ExplicitGram, rows: NDArray) -> Solver:
     # The ridge lets repeated rows and low ranks factorise; refinement takes its effect away.
     ridge = 1e-15 * len(rows) * gram.diagonal.max() + 1e-100
-    return gram.subset(rows).inverse(np.full(len(rows), ridge))
+    return gram.subset(rows).solver(np.full(len(rows), ridge))
 
 
-def _restricted(inverse: Inverse, rows: NDArray, size: int) -> Inverse:
-    return lambda vector: inverse(np.bincount(rows, vector, size))[rows]
+def _restricted(solver: Solver, rows: NDArray, size: int) -> Solver:
+    return lambda vector: solver(np.bincount(rows, vector, size))[rows]
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ class _Point:
     total: float
     rounding: float
 
-    def move(self, rows: NDArray, inverse: Inverse) -> tuple[NDArray, bool]:
+    def move(self, rows: NDArray, solver: Solver) -> tuple[NDArray, bool]:
         """Refine these rows. Returns any that met a bound, and whether the rest have settled."""
         problem, beta, direction = self.problem, self.beta, self.direction[rows]
         lower, upper = problem.lower[rows], problem.upper[rows]
@@ -81,8 +85,7 @@ class _Point:
         target = direction * (problem.epsilon - self.rounding * far_from_bound)
         if problem.epsilon:
             lower, upper = np.where(direction > 0, 0, lower), np.where(direction > 0, upper, 0)
-        balance = inverse(np.ones(len(rows)))
-        balance /= balance.sum()
+        system = BorderedSystem(solver, len(rows))
         last = np.inf
         while True:
             errors = self.residual[rows] - target
@@ -90,9 +93,9 @@ class _Point:
             size = np.abs(errors).max()
             if last < np.inf and not self.rounding / 4 < size < last / 10:
                 return rows[:0], size <= 4 * self.rounding
-            last, step = size, inverse(errors)
-            step -= step.sum() * balance
-            step += (self.total - beta.sum() - step.sum()) * balance
+            last, step = size, system.solve(errors)[0]
+            # The first correction may be large, and this one takes away its rounding.
+            step = system.with_total(step, self.total - beta.sum())[0]
             if len(blocked := self._step(rows, step, np.where(step > 0, upper, lower))):
                 return blocked, False
 
@@ -113,16 +116,20 @@ class _Point:
     def release(self, free: NDArray) -> NDArray:
         """The rows that most want to leave their bounds; none at the optimum."""
         problem, beta = self.problem, self.beta
-        slopes, shortfall = problem.slopes(beta, self.residual), self.total - beta.sum()
+        derivatives, shortfall = problem.derivatives(beta, self.residual), self.total - beta.sum()
         if not free.any() and abs(shortfall) > 1e-14 * np.abs(beta).max():
             rising = np.full(len(beta), shortfall > 0)
-            released = np.array([slopes.up.argmax() if shortfall > 0 else slopes.down.argmin()])
+            released = np.array(
+                [derivatives.up.argmax() if shortfall > 0 else derivatives.down.argmin()]
+            )
         else:
             on_margin = (self.residual - problem.epsilon * self.direction)[free]
-            level = on_margin.mean() if free.any() else slopes.intercept
-            rising = slopes.up > level
-            pressure = np.where(free, 0, np.maximum(slopes.up - level, level - slopes.down))
-            released = np.flatnonzero(pressure > max(4 * self.rounding, pressure.max() / 10))
+            level = on_margin.mean() if free.any() else derivatives.intercept
+            rising = derivatives.up > level
+            violations = np.where(
+                free, 0, np.maximum(derivatives.up - level, level - derivatives.down)
+            )
+            released = np.flatnonzero(violations > max(4 * self.rounding, violations.max() / 10))
         at_zero = released[beta[released] == 0]
         self.direction[at_zero] = np.where(rising[at_zero], 1.0, -1.0)
         return released

@@ -18,7 +18,7 @@ class NotCertifiedError(ValueError):
     """Float64 cannot bring the duality gap of this problem down to 1e-6."""
 
 
-class Slopes(NamedTuple):
+class Derivatives(NamedTuple):
     """How fast the objective falls as each β rises, and how fast it rises as each β falls.
 
     β is optimal when some intercept lies above every ``up`` and below every ``down``.
@@ -29,7 +29,7 @@ class Slopes(NamedTuple):
     intercept: float
     violation: float
 
-    def pressure(self) -> NDArray:
+    def violations(self) -> NDArray:
         """Positive for a row that should move; negative by how firmly it rests on a bound."""
         return np.maximum(self.up - self.intercept, self.intercept - self.down)
 
@@ -79,9 +79,11 @@ class Problem:
         inside = (beta > self.lower) & (beta < self.upper)
         return inside & (beta != 0) if self.epsilon else inside
 
-    def slopes(self, beta: NDArray, residual: NDArray) -> Slopes:
-        up, down, highest, lowest = _slopes(beta, residual, self.lower, self.upper, self.epsilon)
-        return Slopes(up, down, (highest + lowest) / 2, highest - lowest)
+    def derivatives(self, beta: NDArray, residual: NDArray) -> Derivatives:
+        up, down, highest, lowest = _derivatives(
+            beta, residual, self.lower, self.upper, self.epsilon
+        )
+        return Derivatives(up, down, (highest + lowest) / 2, highest - lowest)
 
     def certificate(self, beta: NDArray, residual: NDArray, intercept: float) -> Solution:
         """Both objectives. Their difference is summed row by row, where it does not cancel."""
@@ -96,14 +98,14 @@ class Problem:
 
 @numba.njit(cache=True, inline="always")
 def offsets(beta: float, lower: float, upper: float, epsilon: float) -> tuple[float, float]:
-    """What to add to a row's residual to get its ``up`` and ``down`` slopes."""
+    """What to add to a row's residual to get its ``up`` and ``down`` derivatives."""
     up = -np.inf if beta >= upper else (-epsilon if beta >= 0 else epsilon)
     down = np.inf if beta <= lower else (epsilon if beta <= 0 else -epsilon)
     return up, down
 
 
 @numba.njit(cache=True)
-def _slopes(
+def _derivatives(
     beta: NDArray, residual: NDArray, lower: NDArray, upper: NDArray, epsilon: float
 ) -> tuple[NDArray, NDArray, float, float]:
     up, down = np.empty_like(beta), np.empty_like(beta)

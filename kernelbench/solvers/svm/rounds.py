@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelbench import progress
-from kernelbench.solvers.svm.gram import FeatureGram, Gram, explicit
+from kernelbench.linalg.gram import FeatureGram, Gram, explicit
 from kernelbench.solvers.svm.interior import Scales, solve_reduced
 from kernelbench.solvers.svm.polish import balanced, polish
-from kernelbench.solvers.svm.problem import NotCertifiedError, Problem, Slopes, Solution
+from kernelbench.solvers.svm.problem import Derivatives, NotCertifiedError, Problem, Solution
 from kernelbench.solvers.svm.screen import screen, undecided
 
 TARGET_GAP = 1e-9
@@ -55,17 +55,19 @@ def _rounds(problem: Problem, gram: Gram, memory: float, start: NDArray | None) 
         return problem.certificate(np.zeros(len(problem)), problem.y, 0.0)
     beta = np.zeros(len(problem)) if start is None else start.copy()
     rough = problem.y - gram.dot(beta)
-    slopes, reach = screen(problem, gram, beta, rough, memory)
+    derivatives, radius = screen(problem, gram, beta, rough, memory)
     # The reduced problem holds its matrix and a factor.
     capacity = len(problem) if isinstance(gram, FeatureGram) else int((memory / 16) ** 0.5)
-    rows = _within_capacity(undecided(problem, beta, slopes, reach), slopes, capacity)
+    rows = _within_capacity(undecided(problem, beta, derivatives, radius), derivatives, capacity)
     local = problem.y[rows] - gram.dot(beta, rows)
 
     best, residual, highest_dual, idle, setbacks = None, None, -np.inf, 0, 0
     for _ in range(_MOST_ROUNDS):
         before = beta.copy()
         rounding = _EPS * (span + np.sqrt(gram.diagonal.max() * (beta**2 * gram.diagonal).sum()))
-        scales = Scales(span, reach, 2 * rounding, _ACCURACIES[min(setbacks, len(_ACCURACIES) - 1)])
+        scales = Scales(
+            span, radius, 2 * rounding, _ACCURACIES[min(setbacks, len(_ACCURACIES) - 1)]
+        )
         with _ONE_AT_A_TIME if len(rows) < 250 else nullcontext():
             beta[rows], polished = _solve_rows(problem, gram, beta, rows, local, scales)
         if residual is None or np.abs(beta - before).sum() > np.abs(beta).sum() / 100:
@@ -74,11 +76,11 @@ def _rounds(problem: Problem, gram: Gram, memory: float, start: NDArray | None) 
             residual = residual - gram.dot(beta - before)
         if not np.isfinite(residual).all():
             raise ValueError("The kernel gives NaN or infinity on X")
-        slopes = problem.slopes(beta, residual)
-        latest = problem.certificate(beta.copy(), residual, slopes.intercept)
+        derivatives = problem.derivatives(beta, residual)
+        latest = problem.certificate(beta.copy(), residual, derivatives.intercept)
         progress.report(f"duality gap {latest.gap:.0e}")
         scale = min(span, float(np.ptp(problem.y - residual)))
-        if latest.gap <= TARGET_GAP and slopes.violation <= 1e-8 * scale + 100 * rounding:
+        if latest.gap <= TARGET_GAP and derivatives.violation <= 1e-8 * scale + 100 * rounding:
             return latest
 
         # The gap may rise for a while as new rows come in, but then the dual is rising too.
@@ -90,17 +92,19 @@ def _rounds(problem: Problem, gram: Gram, memory: float, start: NDArray | None) 
         if idle > (_PATIENCE if len(rows) < capacity / 2 else 10 * _PATIENCE):
             break
         # A setback means ill-conditioning, where a small violation can hide a long way to go.
-        reach = max(slopes.violation, 100 * rounding, 1e-3 * scale if setbacks else 0.0)
-        rows = _within_capacity(undecided(problem, beta, slopes, reach), slopes, capacity)
+        radius = max(derivatives.violation, 100 * rounding, 1e-3 * scale if setbacks else 0.0)
+        rows = _within_capacity(
+            undecided(problem, beta, derivatives, radius), derivatives, capacity
+        )
         local = residual[rows]
     assert best is not None
     return best
 
 
-def _within_capacity(rows: NDArray, slopes: Slopes, capacity: int) -> NDArray:
+def _within_capacity(rows: NDArray, derivatives: Derivatives, capacity: int) -> NDArray:
     if len(rows) <= capacity:
         return rows
-    rising, falling = np.argsort(-slopes.up[rows]), np.argsort(slopes.down[rows])
+    rising, falling = np.argsort(-derivatives.up[rows]), np.argsort(derivatives.down[rows])
     return rows[np.union1d(rising[: capacity // 2], falling[: capacity // 2])]
 
 
@@ -109,23 +113,23 @@ def _solve_rows(
 ) -> tuple[NDArray, bool]:
     """The best ``beta[rows]`` with the others held, and whether polishing finished."""
     part, reduced, start = problem.subset(rows), explicit(gram.subset(rows)), beta[rows]
-    slopes = part.slopes(start, residual)
-    errors, total = residual - slopes.intercept, start.sum() - beta.sum()
-    scales = replace(scales, reach=max(scales.reach, slopes.violation))
-    snapped, cautious, inverse = solve_reduced(part, reduced, start, errors, scales)
+    derivatives = part.derivatives(start, residual)
+    errors, total = residual - derivatives.intercept, start.sum() - beta.sum()
+    scales = replace(scales, radius=max(scales.radius, derivatives.violation))
+    snapped, cautious, solver = solve_reduced(part, reduced, start, errors, scales)
 
     def errors_at(candidate: NDArray) -> NDArray:
         return errors - reduced.dot(candidate - start)
 
     def violation(candidate: NDArray) -> float:
-        return part.slopes(candidate, errors_at(candidate)).violation
+        return part.derivatives(candidate, errors_at(candidate)).violation
 
     # Each step is a factorisation. Many are needed only if cvxopt could not tell bound from free.
     steps = 20
     if scales.accuracy < _ACCURACIES[0]:
         steps = int(np.clip(5e10 / len(rows) ** 3, 20, 500))
     answer, finished = polish(
-        part, reduced, snapped, errors_at(snapped), total, scales.rounding, steps, inverse
+        part, reduced, snapped, errors_at(snapped), total, scales.rounding, steps, solver
     )
     if finished:
         return answer, True

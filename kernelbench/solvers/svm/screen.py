@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelbench import progress
+from kernelbench.linalg.gram import FeatureGram, Gram, StoredGram
 from kernelbench.solvers.svm import smo
-from kernelbench.solvers.svm.gram import FeatureGram, Gram, StoredGram
-from kernelbench.solvers.svm.problem import Problem, Slopes
+from kernelbench.solvers.svm.problem import Derivatives, Problem
 
 # None of these affects the answer, and the time is flat around each of them.
 #: Screening ends at this violation, relative to the range of the targets.
@@ -29,36 +29,36 @@ _SUBSET_GOAL = 0.1
 _IN_PLAY, _SHRINK_BELOW = 0.25, 0.6
 
 
-def undecided(problem: Problem, beta: NDArray, slopes: Slopes, reach: float) -> NDArray:
-    """Rows that are free or within ``reach`` of leaving their bound, and the next on each side."""
-    chosen = problem.is_free(beta) | (slopes.pressure() >= -reach)
-    up, down = np.where(chosen, -np.inf, slopes.up), np.where(chosen, np.inf, slopes.down)
+def undecided(problem: Problem, beta: NDArray, derivatives: Derivatives, radius: float) -> NDArray:
+    """Rows that are free or within ``radius`` of leaving their bound, and the next on each side."""
+    chosen = problem.is_free(beta) | (derivatives.violations() >= -radius)
+    up, down = np.where(chosen, -np.inf, derivatives.up), np.where(chosen, np.inf, derivatives.down)
     chosen[[up.argmax(), down.argmin()]] = True
     return np.flatnonzero(chosen)
 
 
 def screen(
     problem: Problem, gram: Gram, beta: NDArray, residual: NDArray, memory: float
-) -> tuple[Slopes, float]:
+) -> tuple[Derivatives, float]:
     """Bring ``beta`` near the optimum, in place, with ``residual`` following approximately.
 
-    Returns the slopes, and how far they may still be from their final values.
+    Returns the derivatives, and how far they may still be from their final values.
     """
     search = _Search(_precision(problem, gram), memory)
     span = float(np.ptp(problem.y))
     while True:
-        slopes = problem.slopes(beta, residual)
+        derivatives = problem.derivatives(beta, residual)
         # With a tiny C the model barely moves, and violations must be small beside that.
         scale = min(span, float(np.ptp(problem.y - residual)) or span)
         tolerance = max(_TOLERANCE * scale, 1e-12 * span)
-        rows = undecided(problem, beta, slopes, max(slopes.violation, tolerance))
+        rows = undecided(problem, beta, derivatives, max(derivatives.violation, tolerance))
         search.allowed = _interior_point_cost(gram, len(rows))
         if search.spent < search.allowed / 20 and len(rows) > _LARGE:
             tolerance /= 100  # SMO is racing ahead, and every digit spares cvxopt a factorisation.
-        if slopes.violation <= 2 * tolerance or search.spent >= search.allowed:
-            return slopes, max(slopes.violation, tolerance)
-        progress.report(f"screening, violation {slopes.violation / span:.0e}")
-        gram = search.advance(problem, gram, beta, residual, slopes, tolerance)
+        if derivatives.violation <= 2 * tolerance or search.spent >= search.allowed:
+            return derivatives, max(derivatives.violation, tolerance)
+        progress.report(f"screening, violation {derivatives.violation / span:.0e}")
+        gram = search.advance(problem, gram, beta, residual, derivatives, tolerance)
 
 
 def _precision(problem: Problem, gram: Gram) -> Any:
@@ -92,27 +92,27 @@ class _Search:
         gram: Gram,
         beta: NDArray,
         residual: NDArray,
-        slopes: Slopes,
+        derivatives: Derivatives,
         tolerance: float,
     ) -> Gram:
         """One improvement of ``beta`` and ``residual``. Returns the gram, perhaps now stored."""
         progress.checkpoint()
         n, before = len(problem), beta.copy()
         self.spent += 1e5 + 50 * n
-        rows = undecided(problem, beta, slopes, _IN_PLAY * slopes.violation)
+        rows = undecided(problem, beta, derivatives, _IN_PLAY * derivatives.violation)
         size = min(
             _WORKING_SET + 2 * int(problem.is_free(beta).sum()),
             int((self.memory / 4 / np.dtype(self.dtype).itemsize) ** 0.5),
         )
         shrinks = len(rows) < _SHRINK_BELOW * n and n > 200
         if shrinks or n > 2 * size:
-            rows = rows if shrinks else _working_set(problem, beta, slopes, size)
-            goal = max(tolerance, _SUBSET_GOAL * slopes.violation)
+            rows = rows if shrinks else _working_set(problem, beta, derivatives, size)
+            goal = max(tolerance, _SUBSET_GOAL * derivatives.violation)
             beta[rows] = self._solve(problem, gram, beta, residual, rows, goal)
         else:
             matrix = gram.matrix(self.dtype)
             gram = StoredGram(matrix)
-            centred = (residual - slopes.intercept).astype(self.dtype)
+            centred = (residual - derivatives.intercept).astype(self.dtype)
             bounds = problem.lower, problem.upper, problem.epsilon
             steps = max(3 * n, 2_000_000 // n)
             self.spent += n * smo.descend(matrix, beta, centred, *bounds, tolerance, steps)
@@ -134,20 +134,20 @@ class _Search:
         """Better values for ``beta[rows]``, with the others held."""
         problem, gram = problem.subset(rows), gram.subset(rows)
         beta, residual = beta[rows], residual[rows]
-        slopes = problem.slopes(beta, residual)
+        derivatives = problem.derivatives(beta, residual)
         while True:
-            gram = self.advance(problem, gram, beta, residual, slopes, tolerance)
-            slopes = problem.slopes(beta, residual)
-            if slopes.violation <= 1.5 * tolerance or self.spent >= self.allowed:
+            gram = self.advance(problem, gram, beta, residual, derivatives, tolerance)
+            derivatives = problem.derivatives(beta, residual)
+            if derivatives.violation <= 1.5 * tolerance or self.spent >= self.allowed:
                 return beta
 
 
-def _working_set(problem: Problem, beta: NDArray, slopes: Slopes, size: int) -> NDArray:
+def _working_set(problem: Problem, beta: NDArray, derivatives: Derivatives, size: int) -> NDArray:
     """The free rows, if they fit, and the rows that most want to rise and to fall."""
     chosen = problem.is_free(beta)
     if np.count_nonzero(chosen) > 0.8 * size:
         chosen[:] = False
     each = (size - np.count_nonzero(chosen)) // 2
-    for reluctance in (-slopes.up, slopes.down):
+    for reluctance in (-derivatives.up, derivatives.down):
         chosen[np.argpartition(np.where(chosen, np.inf, reluctance), each)[:each]] = True
     return np.flatnonzero(chosen)

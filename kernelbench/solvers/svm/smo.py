@@ -44,12 +44,12 @@ def _step_and_find_steepest(
 
 @_compiled
 def _find_partner(
-    residual: NDArray, down: NDArray, slope: float, row: NDArray,
+    residual: NDArray, down: NDArray, highest: float, row: NDArray,
     half_diagonal: NDArray, own: float, flat: float, row_mask: np.int32,
 ) -> tuple[np.int32, np.float32]:  # fmt: skip
     best, widest, zero = np.int32(0), np.int32(0), flat - flat
     for k in range(len(residual)):
-        gain = slope - (residual[k] + down[k])
+        gain = highest - (residual[k] + down[k])
         gain = gain if gain > zero else zero
         curvature = own + half_diagonal[k] - row[k]
         curvature = curvature if curvature > flat else flat

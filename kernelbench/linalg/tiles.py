@@ -1,0 +1,92 @@
+"""Working through a large matrix a tile at a time, so that it need never be held whole."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kernelbench import progress
+
+Index: TypeAlias = slice | Tensor
+#: Computes ``K[rows, columns]`` as a new tensor, which the caller may overwrite.
+Block: TypeAlias = Callable[[Index, Index], Tensor]
+
+ALL = slice(None)
+#: Large enough to hide torch's overhead per call, small enough to stay in the processor's cache.
+TILE_ENTRIES = 2**19
+
+
+@cache
+def keep_freed_tiles() -> None:
+    """Free one large block, after which glibc keeps freed tiles for reuse; see mallopt(3).
+
+    Otherwise every new tile is paid for in page faults. Any program that frees a 31 MB array has
+    the same effect. ``scripts/benchmarks/allocator.py`` measures it.
+    """
+    np.empty(2**25 - 2**20, np.uint8)
+
+
+def spans(count: int, width: int) -> Iterator[slice]:
+    """Consecutive slices that cover ``range(count)``, of equal length and at most ``width``."""
+    pieces = -(-count // max(width, 1))
+    for piece in range(pieces):
+        yield slice(count * piece // pieces, count * (piece + 1) // pieces)
+
+
+def tiles(n_rows: int, n_columns: int) -> Iterator[tuple[slice, slice]]:
+    """Cache-sized tiles that cover a matrix, a row of tiles at a time.
+
+    They are tall, so that the matrix product shares a tile among threads as later steps do.
+    """
+    keep_freed_tiles()
+    width = max(512, TILE_ENTRIES // max(n_rows, 1))
+    for rows in spans(n_rows, TILE_ENTRIES // max(min(n_columns, width), 1)):
+        for columns in spans(n_columns, width):
+            progress.checkpoint()
+            yield rows, columns
+
+
+def lower_tiles(n: int) -> Iterator[tuple[slice, slice]]:
+    """Tall tiles that cover the lower triangle, and the whole of each block on the diagonal."""
+    keep_freed_tiles()
+    for columns in spans(n, 256 if n > 400 else n):
+        for rows in spans(n - columns.start, TILE_ENTRIES // 256):
+            progress.checkpoint()
+            yield slice(columns.start + rows.start, columns.start + rows.stop), columns
+
+
+@torch.no_grad()
+def fill(out: Tensor, block: Block) -> Tensor:
+    """Write the whole matrix behind ``block`` into ``out``."""
+    for rows, columns in tiles(*out.shape):
+        out[rows, columns] = block(rows, columns)
+    return out
+
+
+@torch.no_grad()
+def fill_symmetric(out: Tensor, block: Block) -> Tensor:
+    """As ``fill``, computing only half. That pays when an entry costs more than a transposition."""
+    for rows, columns in lower_tiles(len(out)):
+        out[rows, columns] = values = block(rows, columns)
+        out[columns, rows] = values.T
+    return out
+
+
+@torch.no_grad()
+def multiply(block: Block, n_rows: int, weights: Tensor) -> Tensor:
+    """The matrix behind ``block`` times a vector or a matrix, without ever holding it."""
+    out = weights.new_zeros(n_rows, *weights.shape[1:])
+    for rows, columns in tiles(n_rows, len(weights)):
+        values = block(rows, columns)
+        out[rows].add_(values @ weights[columns].to(values.dtype))
+    return out
+
+
+def zeros(n_rows: int, n_columns: int, device: torch.device | None = None) -> Tensor:
+    """A float64 matrix. NumPy asks for huge pages, which makes first use far cheaper."""
+    if device is None or device.type == "cpu":
+        return torch.from_numpy(np.zeros((n_rows, n_columns)))
+    return torch.zeros(n_rows, n_columns, dtype=torch.float64, device=device)

@@ -1,0 +1,1 @@
+"""Support vector machines as scikit-learn estimators."""

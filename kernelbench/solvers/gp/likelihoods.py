@@ -1,0 +1,82 @@
+"""GPyTorch's Gaussian likelihoods, in any units, and able to give each training row's variance."""
+
+import math
+from typing import TypeAlias
+
+import torch
+from gpytorch.constraints import Positive
+from gpytorch.likelihoods import FixedNoiseGaussianLikelihood, GaussianLikelihood
+from torch import Tensor
+
+from kernelbench.kernels.learnable import LOG_RANGE
+from kernelbench.kernels.roles import Learnable
+from kernelbench.kernels.sample import Sample
+
+#: Learned noise starts at, and stays above, these shares of the target's variance.
+_START, _FLOOR = 0.1, 1e-10
+
+
+class _FromStart(Positive):
+    """``start * exp(raw)``, as in a kernel, so that the start is kept to the last bit."""
+
+    def __init__(self, start: float) -> None:
+        super().__init__()
+        self.register_buffer("start", torch.tensor(start, dtype=torch.float64))
+
+    def transform(self, tensor: Tensor) -> Tensor:
+        return self.start * tensor.exp()
+
+    def inverse_transform(self, transformed_tensor: Tensor) -> Tensor:
+        return (transformed_tensor / self.start).log()
+
+
+class ConstantNoise(GaussianLikelihood):
+    """One variance for all rows, which is either known or learned."""
+
+    def __init__(self, variance: float, learned: bool) -> None:
+        super().__init__(noise_constraint=_FromStart(variance))
+        self.double().requires_grad_(learned)
+
+    @classmethod
+    def to_learn(cls, target_variance: float) -> "ConstantNoise":
+        return cls(_START * target_variance, learned=True)
+
+    @property
+    def is_learned(self) -> bool:
+        return self.raw_noise.requires_grad
+
+    def variances(self, data: Sample) -> Tensor:
+        return self.noise.expand(len(data))
+
+    def learnables(self) -> list[Learnable]:
+        if not self.is_learned:
+            return []
+        bounds = math.log(_FLOOR / _START), LOG_RANGE - math.log(_START)
+        return [Learnable("noise", self.raw_noise, "noise", 1.0, *bounds, from_data=True)]
+
+    def increased(self, variance: float) -> "ConstantNoise":
+        total = self.noise.item() + variance
+        return ConstantNoise(total, self.is_learned).to(self.raw_noise.device)
+
+
+class PerRowNoise(FixedNoiseGaussianLikelihood):
+    """A known variance for each training row."""
+
+    is_learned = False
+
+    def __init__(self, variances: Tensor) -> None:
+        # GPyTorch's constructor would round small variances up to 1e-6, whatever their units.
+        super().__init__(torch.ones_like(variances))
+        self.noise_covar.noise = variances
+
+    def variances(self, data: Sample) -> Tensor:
+        return self.noise_covar.noise[data.positions]
+
+    def learnables(self) -> list[Learnable]:
+        return []
+
+    def increased(self, variance: float) -> "PerRowNoise":
+        return PerRowNoise(self.noise_covar.noise + variance)
+
+
+GaussianNoise: TypeAlias = ConstantNoise | PerRowNoise

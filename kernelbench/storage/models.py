@@ -1,0 +1,215 @@
+"""The schema of each estimator: what a file holds of it, and under which names.
+
+A field is stored under the name of a fitted attribute, less its underscore. Where that attribute
+is one of the solvers' objects, a ``Conversion`` gives the plain values that are stored instead, so
+the objects can change freely.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+import torch
+from gpytorch.means import Mean
+
+from kernelbench.data.molecules import Fingerprints
+from kernelbench.kernels.sample import Sample
+from kernelbench.linalg.rows import Rows, SparseRows, as_tensor
+from kernelbench.models import validation
+from kernelbench.models.gp import GPRegressor
+from kernelbench.models.polynomial import PolynomialRidge
+from kernelbench.models.series.forecaster import Forecaster
+from kernelbench.models.series.lagged import LaggedSVR
+from kernelbench.models.series.times import Series
+from kernelbench.models.svm.estimators import SVC, SVR
+from kernelbench.models.svm.mkl import MKLClassifier, MKLRegressor
+from kernelbench.models.svm.search import SVCCV, SVRCV
+from kernelbench.solvers.gp import means
+from kernelbench.solvers.gp.exact import ExactPosterior
+from kernelbench.solvers.gp.fitting import Fit
+from kernelbench.solvers.gp.likelihoods import ConstantNoise, PerRowNoise
+from kernelbench.solvers.gp.model import GP
+from kernelbench.solvers.gp.sparse import SparsePosterior
+from kernelbench.solvers.svm.functions import Coefficients, KernelExpansion, LinearFunction
+from kernelbench.storage.values import Parts
+
+
+class Conversion(NamedTuple):
+    attribute: str
+    #: From the attribute's value to what is stored.
+    write: Callable[[Any], Any]
+    #: Back again. It is also given the estimator, on which all earlier fields are set.
+    read: Callable[[Any, Any], Any]
+
+
+def _write_rows(x: Rows) -> Any:
+    return x.matrix if isinstance(x, SparseRows) else x.numpy(force=True)
+
+
+def _read_rows(x: Any) -> Rows:
+    return SparseRows(x) if scipy.sparse.issparse(x) else as_tensor(x)
+
+
+def _write_function(function: KernelExpansion | LinearFunction) -> dict[str, Any]:
+    if isinstance(function, LinearFunction):
+        return {"weights": function.weights}
+    blocks = [{"machines": b.machines, "coefficients": b.values} for b in function.blocks]
+    return {"centres": _write_rows(function.centres), "blocks": blocks}
+
+
+def _read_function(stored: dict[str, Any], model: Any) -> KernelExpansion | LinearFunction:
+    kernel = None if isinstance(model.kernel_, str) else model.kernel_
+    if "weights" in stored:
+        return LinearFunction(kernel, stored["weights"], model.intercept_)
+    blocks = [Coefficients(b["machines"], b["coefficients"]) for b in stored["blocks"]]
+    return KernelExpansion(model.kernel_, _read_rows(stored["centres"]), blocks, model.intercept_)
+
+
+def _write_mean(mean: Mean) -> Any:
+    name = means.name_of(mean)
+    if name is None:
+        return mean
+    return {
+        "form": name,
+        "coefficients": [c for p in mean.parameters() for c in p.ravel().tolist()],
+    }
+
+
+def _read_mean(stored: Any, n_columns: int) -> Mean:
+    if isinstance(stored, Mean):
+        return stored
+    mean = means.named(stored["form"], n_columns)
+    coefficients = torch.tensor(stored["coefficients"], dtype=torch.float64)
+    torch.nn.utils.vector_to_parameters(coefficients, mean.parameters())
+    return mean
+
+
+def _write_target(fit: Fit) -> dict[str, Any]:
+    posterior, gp = fit.posterior, fit.posterior.gp
+    noise, sparse = gp.likelihood.noise.numpy(force=True), isinstance(posterior, SparsePosterior)
+    return {
+        "x": _write_rows(posterior.data.x),
+        "y": posterior.data.y,
+        "kernel": gp.kernel,
+        "mean": _write_mean(gp.mean),
+        "noise_variance": noise if isinstance(gp.likelihood, PerRowNoise) else noise.item(),
+        "noise_is_learned": gp.likelihood.is_learned,
+        "inducing_rows": _write_rows(posterior.centres) if sparse else None,
+        "coefficients": posterior.weights.numpy(force=True),
+        "log_marginal_likelihood": posterior.log_likelihood,
+        "jitter": posterior.jitter,
+        "history": [list(evaluation) for evaluation in fit.history],
+    }
+
+
+def _read_target(stored: dict[str, Any], model: Any) -> Fit:
+    data = Sample(_read_rows(stored["x"]), stored["y"], names=validation.column_names(model))
+    noise = stored["noise_variance"]
+    gp = GP(
+        stored["kernel"],
+        _read_mean(stored["mean"], data.x.shape[1]),
+        PerRowNoise(as_tensor(noise))
+        if np.ndim(noise)
+        else ConstantNoise(noise, stored["noise_is_learned"]),
+    )
+    common = as_tensor(stored["coefficients"]), stored["log_marginal_likelihood"], stored["jitter"]
+    history = [(run, objective) for run, objective in stored["history"]]
+    if stored["inducing_rows"] is None:
+        return Fit(ExactPosterior(gp, data, *common), history)
+    return Fit(SparsePosterior(gp, data, *common, as_tensor(stored["inducing_rows"])), history)
+
+
+_FUNCTION = Conversion("function_", _write_function, _read_function)
+_TARGETS = Conversion(
+    "fits_",
+    lambda fits: [_write_target(fit) for fit in fits],
+    lambda stored, model: [_read_target(target, model) for target in stored],
+)
+_SERIES = Conversion(
+    "series_",
+    lambda s: {"times": s.index, "values": s.values, "covariates": s.covariates, "name": s.name},
+    lambda s, _: Series(s["times"], s["values"], s["covariates"], s["name"]),
+)
+
+
+def _attributes(names: str) -> dict[str, str | Conversion]:
+    return {name: f"{name}_" for name in names.split()}
+
+
+_SVM = _attributes("kernel support support_vectors n_support dual_coef intercept duality_gap")
+_SVM |= {"function": _FUNCTION}
+_SVC, _SVR = _SVM | _attributes("classes class_weight"), _SVM | _attributes("C epsilon")
+_SEARCH = _attributes("best_estimator best_params best_score best_index cv_results C")
+
+#: By each model's name in a file: its class, and its fields with the attributes that they fill.
+SCHEMAS: dict[str, tuple[Any, dict[str, Any]]] = {
+    "SVC": (SVC, _SVC),
+    "SVR": (SVR, _SVR),
+    "MKLClassifier": (MKLClassifier, _SVC | _attributes("weights")),
+    "MKLRegressor": (MKLRegressor, _SVR | _attributes("weights")),
+    "SVCCV": (SVCCV, _SEARCH),
+    "SVRCV": (SVRCV, _SEARCH | _attributes("residuals residual_weights")),
+    "GPRegressor": (GPRegressor, {"targets": _TARGETS}),
+    "PolynomialRidge": (PolynomialRidge, _attributes("coef domain") | {"chebyshev": "series_"}),
+    "Forecaster": (
+        Forecaster,
+        {"series": _SERIES, "covariate_centres": "centre_", "covariate_spreads": "spread_"}
+        | _attributes("gp periods log conditional covariate_names pandas"),
+    ),
+    "LaggedSVR": (LaggedSVR, _attributes("svr log differenced recent last_value last_time")),
+    "Fingerprints": (Fingerprints, {}),
+}
+_COLUMNS = {"count": "n_features_in_", "names": "feature_names_in_"}
+_NAMES = {kind: name for name, (kind, _) in SCHEMAS.items()}
+
+
+def is_model(value: Any) -> bool:
+    return type(value) in _NAMES
+
+
+def take_apart(model: Any) -> Parts | None:
+    if not is_model(model):
+        return None
+    name, parameters, held = _NAMES[type(model)], model.get_params(deep=False), vars(model)
+    fitted = {
+        field: held[how] if isinstance(how, str) else how.write(held[how.attribute])
+        for field, how in SCHEMAS[name][1].items()
+    }
+    return name, {
+        # A model that was fitted on a GPU opens on the CPU.
+        "parameters": parameters | ({"device": "cpu"} if "device" in parameters else {}),
+        "columns": {field: held[n] for field, n in _COLUMNS.items() if n in held},
+        "fitted": fitted,
+        "output": getattr(model, "_sklearn_output_config", {}).get("transform"),
+        "annotations": {n: v for n, v in held.items() if is_annotation(n) and n not in parameters},
+    }
+
+
+def is_annotation(name: str) -> bool:
+    """Whether an attribute that is not a parameter is one that the user put on the model."""
+    return not (name.startswith("_") or name.endswith("_"))
+
+
+def _build(
+    name: str,
+    parameters: dict[str, Any],
+    columns: dict[str, Any],
+    fitted: dict[str, Any],
+    output: str | None,
+    annotations: dict[str, Any],
+) -> Any:
+    kind, fields = SCHEMAS[name]
+    model = kind(**parameters)
+    vars(model).update({_COLUMNS[field]: value for field, value in columns.items()})
+    vars(model).update({n: value for n, value in annotations.items() if is_annotation(n)})
+    for field, how in fields.items():
+        if isinstance(how, str):
+            setattr(model, how, fitted[field])
+        else:
+            setattr(model, how.attribute, how.read(fitted[field], model))
+    return model.set_output(transform=output) if output else model
+
+
+BUILDERS: dict[str, Callable[..., Any]] = {name: partial(_build, name) for name in SCHEMAS}
