@@ -28,7 +28,7 @@ class PlainTanimoto(gpytorch.kernels.Kernel):
 
 
 def with_kernelbench(X: NDArray, y: NDArray, new: NDArray) -> NDArray:
-    return kb.GPRegressor(Tanimoto()).fit(X, y).predict(new)
+    return kb.GPRegressor(Tanimoto(), hyperparameters="likelihood").fit(X, y).predict(new)
 
 
 @torch.no_grad()

@@ -210,8 +210,8 @@ def gp_on_airfoil(out: Output) -> None:
             f"GP, SVR's kernel, β = {b}": kb.GPRegressor(best["kernel"], 1 / b, "zero", False)
             for b in (1, 10, 100)
         },
-        "GP, learned RBF": kb.GPRegressor("rbf"),
-        "GP, learned Matérn": (learned := kb.GPRegressor()),
+        "GP, learned RBF": kb.GPRegressor("rbf", hyperparameters="likelihood"),
+        "GP, learned Matérn": (learned := kb.GPRegressor(hyperparameters="likelihood")),
     }
     out.table(
         "Errors", [{"model": name} | airfoil().errors(model) for name, model in models.items()]

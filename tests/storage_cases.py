@@ -28,6 +28,7 @@ LABELS = np.array(["low", "mid", "high"], object)[np.digitize(Y, [0, 1])]
 DAYS = pd.date_range("2024-03-20", periods=24, tz="Europe/Paris")
 MONTHS = pd.period_range("2020-01", periods=24, freq="M", name="month")
 WIDE = scipy.sparse.csr_array((Y, (STEPS, STEPS % 7)), (24, 50_000))
+TWICE = pd.concat([TABLE, TABLE])
 GRAM = laplacian(TABLE.to_numpy(), TABLE.to_numpy())
 PRIOR = RBF(columns="a").with_prior("lengthscale", gpytorch.priors.GammaPrior(3.0, 2.0))
 GPYTORCH = gpytorch.kernels.ScaleKernel(gpytorch.kernels.MaternKernel(1.5, ard_num_dims=2))
@@ -68,6 +69,7 @@ CASES = {
     "gp_wide": Case(kb.GPRegressor("tanimoto", 0.1), (WIDE, Y), WIDE),
     "gp_weighted": Case(kb.GPRegressor(WEIGHTED), (TABLE, Y), TABLE),
     "gp_gpytorch": Case(kb.GPRegressor(GPYTORCH), (TABLE, Y), TABLE),
+    "gp_power": Case(kb.GPRegressor(warp="power", mean="linear"), (TWICE, np.tile(Y, 2)), TABLE),
     "mkl_regressor": Case(kb.MKLRegressor(["rbf", "linear"], p=np.inf), (TABLE, Y), TABLE),
     "mkl_classifier": Case(kb.MKLClassifier(["rbf", "linear"], p=1), (TABLE, LABELS), TABLE),
     "polynomial": Case(kb.PolynomialRidge(3), (STEPS, Y), STEPS),
@@ -87,7 +89,7 @@ ATTRIBUTES = (
     *("n_support_", "dual_coef_", "intercept_", "coef_", "duality_gap_", "C_", "epsilon_"),
     *("weights_", "best_params_", "best_score_", "best_index_", "cv_results_", "residuals_"),
     *("noise_variance_", "mean_", "log_marginal_likelihood_value_", "jitter_", "history_"),
-    *("periods_", "log_", "conditional_"),
+    *("power_", "n_draws_", "periods_", "log_", "conditional_"),
 )
 
 

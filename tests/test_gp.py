@@ -20,12 +20,12 @@ from sklearn.gaussian_process import kernels as sk
 import kernelbench as kb
 from kernelbench.kernels import RBF, Exponential, Linear, Matern, Periodic, Tanimoto, WeightedSum
 from kernelbench.kernels.sample import Sample
-from kernelbench.linalg import cholesky
+from kernelbench.linalg import blas, cholesky
 from kernelbench.solvers.gp import fitting, means
 from kernelbench.solvers.gp.exact import Exact
 from kernelbench.solvers.gp.likelihoods import ConstantNoise
+from kernelbench.solvers.gp.mixture import Mixture
 from kernelbench.solvers.gp.model import GP
-from kernelbench.solvers.gp.posterior import Predictive
 from kernelbench.solvers.gp.sparse import Sparse
 
 
@@ -70,20 +70,43 @@ def test_posterior_likelihood_and_gradient_equal_a_dense_solve(n, rng):
     assert_allclose(latent.covariance_matrix, covariance, atol=1e-10)
 
 
-def test_panel_factorisation_equals_lapack(rng, monkeypatch):
-    monkeypatch.setattr(cholesky, "_ONE_CALL_ROWS", 600)
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("one_call_rows", [600, 2000])
+def test_factorisations_equal_numpys(order, one_call_rows, rng, monkeypatch):
+    monkeypatch.setattr(cholesky, "_ONE_CALL_ROWS", one_call_rows)
     K = RBF(1.0).gram(rng.normal(size=(1300, 4))) + np.eye(1300)
-    factor = torch.from_numpy(np.tril(K))
+    factor = torch.from_numpy(np.tril(K).copy(order))
     assert cholesky.cholesky_in_place(factor)
-    assert_allclose(factor, np.linalg.cholesky(K), atol=1e-11)
+    assert_allclose(factor.tril(), np.linalg.cholesky(K), atol=1e-11)
     assert_allclose(cholesky.inverse_diagonal(factor), np.diag(np.linalg.inv(K)))
+    assert_allclose(cholesky.solve(factor, torch.from_numpy(K[:, :3])), np.eye(1300, 3), atol=1e-11)
+    inverse = cholesky.invert_in_place(factor).tril()
+    assert_allclose(inverse, np.tril(np.linalg.inv(K)), atol=1e-11)
+
+
+@given(st.data())
+def test_blas_takes_any_part_of_a_matrix_in_either_order(data):
+    random = np.random.default_rng(0)
+
+    def part(rows, columns):
+        whole = random.normal(size=(rows + 3, columns + 2)).copy(data.draw(st.sampled_from("CF")))
+        return torch.from_numpy(whole)[2:-1, 1:-1]
+
+    m, n, k = (data.draw(st.sampled_from([1, 2, 60, 400])) for _ in range(3))
+    out, a, b, lower = part(m, n), part(m, k), part(k, n), part(m, m).div_(m)
+    expected = 2 * a @ b - out
+    assert_allclose(blas.multiply_into(out, a, b, 2, -1), expected, atol=1e-11)
+    lower.diagonal().add_(5)
+    transposed = data.draw(st.booleans())
+    triangle = lower.tril().T if transposed else lower.tril()
+    assert_allclose(triangle @ blas.solve_triangular(lower, out, transposed), expected, atol=1e-10)
 
 
 def test_learning_reaches_scikit_learns_likelihood(wave):
     theirs = GaussianProcessRegressor(1.0 * sk.Matern([1, 1], nu=2.5) + sk.WhiteKernel(0.1)).fit(
         *wave
     )
-    ours = kb.GPRegressor(mean="zero").fit(*wave)
+    ours = kb.GPRegressor(mean="zero", hyperparameters="likelihood").fit(*wave)
     assert ours.log_marginal_likelihood_value_ == pytest.approx(
         theirs.log_marginal_likelihood_value_, abs=0.01
     )
@@ -145,7 +168,7 @@ def test_stock_kernels_are_learned_in_any_units_and_left_untouched(wave):
     X, y = wave[0] * 1e4, wave[1] * 1e3
     stock = gpytorch.kernels.ScaleKernel(gpytorch.kernels.MaternKernel(ard_num_dims=2))
     likelihoods = [
-        kb.GPRegressor(k).fit(X, y).log_marginal_likelihood_value_ for k in (stock, None)
+        kb.GPRegressor(k).fit(X, y).log_marginal_likelihood_value_ for k in (stock, "matern")
     ]
     assert likelihoods[0] == pytest.approx(likelihoods[1], abs=0.05)
     assert not stock.raw_outputscale.any()
@@ -160,7 +183,8 @@ def test_weighted_sum_stays_on_its_sphere_and_static_parts_are_computed_once(wav
     weights = gp.kernel_.kernel.weights.detach().numpy()
     assert np.linalg.norm(weights) == pytest.approx(1)
     assert weights[0] > 10 * weights[1]
-    assert len(bindings) == 1 < len(gp.history_)
+    # Once to find its size, and once for the whole search.
+    assert len(bindings) == 2 < len(gp.history_)
 
 
 @pytest.mark.parametrize("mean", ["zero", "constant"])
@@ -260,13 +284,13 @@ def test_tensors_follow_the_data_not_the_default_device(inducing, wave):
     """On a GPU the data are not on the default device; here a default of "meta" stands for that."""
     gp = kb.GPRegressor(2.0 * RBF([1.0, 1.0]) + 1.0 * Linear(), inducing=inducing).fit(*wave)
     (fitted,), x = gp.fits_, torch.from_numpy(wave[0])
-    model, data = fitted.posterior.gp, fitted.posterior.data
+    model, data = fitted.mode.gp, fitted.mode.data
     with torch.device("meta"):
         assert np.isfinite((Sparse(x[:20], True) if inducing else Exact()).evidence(model, data))
-        draws = Predictive.of(fitted.posterior).draws(x, 2, np.random.default_rng(0))
-        grown = fitting.append(fitted, data, None).posterior
+        draws = fitted.mixture.draws(x, 2, np.random.default_rng(0))
+        grown = fitting.append(fitted, data, None).mixture
         assert draws.isfinite().all()
-        assert Predictive.of(grown).mean_and_variance(x)[1].isfinite().all()
+        assert grown.mean_and_variance(x, lambda _: 0.0)[1].isfinite().all()
 
 
 class TestSparse:
@@ -296,7 +320,7 @@ class TestSparse:
         Q, offset = Q.detach().numpy(), mean(x).detach().numpy() if mean else 0
         expected, covariance, _ = dense_gp(Q, 0.05, y - offset, Q, kernel.gram(X), not mean)
         assert_allclose(
-            Predictive.of(posterior).mean_and_variance(x),
+            Mixture([posterior], False).mean_and_variance(x, lambda _: 0.0),
             [expected + offset, np.diag(covariance)],
             atol=1e-7,
         )
@@ -305,8 +329,8 @@ class TestSparse:
         X = rng.uniform(-3, 3, (900, 1))
         y = 50 * np.sin(2 * X[:, 0]) + rng.normal(0, 5, 900)
         exact, sparse = (
-            kb.GPRegressor("rbf").fit(X, y),
-            kb.GPRegressor("rbf", inducing=25).fit(X, y),
+            kb.GPRegressor("rbf", hyperparameters="likelihood").fit(X, y),
+            kb.GPRegressor("rbf", hyperparameters="likelihood", inducing=25).fit(X, y),
         )
         assert (
             -0.01 < exact.log_marginal_likelihood_value_ - sparse.log_marginal_likelihood_value_ < 1
@@ -346,7 +370,7 @@ class TestFaultsOfOtherLibraries:
 
     def test_known_noise_is_in_the_users_units(self):
         x = np.linspace(0, 6, 40)[:, None]
-        gp = kb.GPRegressor(noise_variance=4).fit(x, 100 * np.sin(x[:, 0]))
+        gp = kb.GPRegressor(noise_variance=4, hyperparameters="mode").fit(x, 100 * np.sin(x[:, 0]))
         observed, latent = (gp.predict(x, True, include_noise=flag)[1] for flag in (True, False))
         assert_allclose(observed**2 - latent**2, 4)
         assert_allclose(

@@ -60,6 +60,41 @@ class TestMeans:
         assert found == pytest.approx((40, 0.3), rel=0.01)
         assert start.rate.item() == pytest.approx(0.5 / x_unit)
 
+    def test_a_hinge_is_not_taken_for_a_line(self, rng):
+        class Hinge(Decay):
+            def forward(self, x):
+                return self.height + torch.relu(x[..., 0] - self.rate)
+
+        x = np.linspace(20, 100, 50)[:, None]
+        y = 3 + np.maximum(x[:, 0] - 60, 0) + rng.normal(0, 0.3, 50)
+        assert kb.GPRegressor(mean=Hinge(0.0, 55.0)).fit(x, y).mean_.rate.item() == pytest.approx(
+            60, abs=1
+        )
+
+    def test_a_constrained_mean_reaches_the_data(self, wave):
+        mean = gpytorch.means.ConstantMean(constant_constraint=gpytorch.constraints.Positive())
+        gp = kb.GPRegressor("rbf", mean=mean).fit(wave[0], wave[1] + 5000)
+        assert gp.mean_ == pytest.approx(5000, abs=5)
+
+    def test_dropout_is_off(self, wave):
+        class Noisy(Decay):
+            def __init__(self):
+                super().__init__()
+                self.dropout = torch.nn.Dropout()
+
+            def forward(self, x):
+                return super().forward(self.dropout(x))
+
+        gp = kb.GPRegressor(mean=Noisy()).fit(*wave)
+        assert_allclose(gp.predict(wave[0][:9]), gp.predict(wave[0])[:9])
+
+    def test_an_extrapolated_trend_is_uncertain(self):
+        x, random = np.arange(200.0)[:, None], np.random.default_rng(0)
+        nothing = (1e-9 * RBF(1.0)).with_params(fixed="amplitude", kernel__fixed="lengthscale")
+        gp = kb.GPRegressor(nothing, 1.0, "linear").fit(x, 2 * x[:, 0] + random.normal(size=200))
+        ordinary = np.hypot(1, (1000 - x.mean()) / x.std()) / 200**0.5
+        assert gp.predict([[1000]], True, include_noise=False)[1] == pytest.approx(ordinary)
+
     def test_a_module_is_held_without_optimize_and_its_prior_counts(self, wave):
         mean = gpytorch.means.ConstantMean().initialize(constant=7.0)
         assert kb.GPRegressor(mean=mean, optimize=False).fit(*wave).mean_ == 7
@@ -104,7 +139,9 @@ class TestExportedModel:
     @pytest.mark.parametrize("per_row", [False, True])
     def test_its_spread_is_the_same_in_tiny_units(self, per_row, wave):
         X, y = wave[0], 2e-7 * wave[1]
-        gp = kb.GPRegressor().fit(X, y, np.linspace(1e-16, 9e-16, 80) if per_row else None)
+        gp = kb.GPRegressor(hyperparameters="mode").fit(
+            X, y, np.linspace(1e-16, 9e-16, 80) if per_row else None
+        )
         model = gp.model_
         latent = model(torch.from_numpy(X + 0.1))
         expected = gp.predict(X + 0.1, True, include_noise=False)
@@ -118,7 +155,7 @@ import numpy as np, torch, gpytorch, kernelbench as kb
 
 X = np.random.default_rng(0).random((20, 2))
 y = -((X - [0.3, 0.6]) ** 2).sum(1) + 0.002 * np.sin(np.arange(20) ** 2)
-gp = kb.GPRegressor().fit(X, y)
+gp = kb.GPRegressor("matern", hyperparameters="likelihood").fit(X, y)
 model = gp.model_
 assert gpytorch.settings.max_cholesky_size.value() == 800
 
@@ -149,6 +186,11 @@ assert gradient(torch.rand(4, 3, 2, dtype=torch.float64)).isfinite().all()
 grown = model.condition_on_observations(new[:1], torch.tensor([[-0.13]], dtype=torch.float64))
 gp.append(new[:1], [-0.13])
 np.testing.assert_allclose(grown.posterior(new).mean.detach()[:, 0], gp.predict(new), atol=1e-4)
+
+tiny = kb.GPRegressor("rbf(0.5)", 1e-9, "zero", False).fit(X, y)
+grown = tiny.model_.condition_on_observations(new[:1], new[:1, :1], noise=new[:1, :1] / 10)
+tiny.append(new[:1], [0.1], 0.01)
+np.testing.assert_allclose(grown.posterior(new).mean.detach()[:, 0], tiny.predict(new), atol=1e-6)
 
 noisy = y + np.random.default_rng(1).normal(0, 0.02, 20)
 model = kb.GPRegressor(0.1 * kb.kernels.RBF(0.1), optimize=False).fit(X, noisy).model_

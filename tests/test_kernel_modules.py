@@ -95,6 +95,7 @@ class TestState:
             (RBF(), RBF([1.0, 2.0])),
             (RBF(3.0), RBF([1.0, 2.0])),
             (RBF(width=2), RBF(width=2).for_data(np.eye(2))),
+            (RBF(width=0.5), RBF(2.0, width=0.5)),
             (WeightedSum([RBF(), Linear()]), WeightedSum([RBF(0.5), Linear()], [3, 4])),
             (2.0 * Periodic() + Matern(), 5.0 * Periodic(3.0, 0.5) + Matern(2.5, 0.25)),
         ],
@@ -139,6 +140,15 @@ class TestState:
         with pytest.raises(ValueError, match="must lie in"):
             learned.lengthscale = 0.5
 
+    @pytest.mark.parametrize("stock", [False, True])
+    def test_a_fitted_state_means_the_same_in_the_kernel_that_was_given(self, stock, wave):
+        given = theirs.RBFKernel().double() if stock else RBF(1.0, width=0.5).double()
+        given.register_constraint("raw_lengthscale", GreaterThan(0.6))
+        fitted = kb.GPRegressor(given).fit(*wave).kernel_.kernel
+        fitted = fitted.module if stock else fitted
+        given.load_state_dict(fitted.state_dict())
+        assert given.lengthscale.item() == pytest.approx(fitted.lengthscale.item())
+
     def test_a_value_inside_a_new_constraint_is_kept(self):
         kernel = RBF(1.25)
         kernel.register_constraint("raw_lengthscale", Interval(1, 2))
@@ -158,11 +168,16 @@ class TestDerivatives:
         ],
     )
     @pytest.mark.parametrize("r", [0.0, 1e-9, 1e-5, 0.3, 2.0])
-    @pytest.mark.parametrize("nu", [1.5, 2.5])
+    @pytest.mark.parametrize("nu", [1.5, 2.5, 3.5])
     def test_materns_curvature_equals_its_closed_form(self, nu, r, hessian):
         kernel, origin = Matern(nu, 1.0), torch.zeros(1, 1, dtype=torch.float64)
         s = np.sqrt(2 * nu) * r
-        expected = np.exp(-s) * (3 * (s - 1) if nu == 1.5 else 5 / 3 * (s**2 - s - 1))
+        polynomial = {
+            1.5: 3 * (s - 1),
+            2.5: 5 / 3 * (s**2 - s - 1),
+            3.5: 7 / 15 * (s**3 - 3 * s - 3),
+        }
+        expected = np.exp(-s) * polynomial[nu]
         found = hessian(lambda x: kernel(x[None], origin).to_dense().sum())(origin[0] + r)
         assert found.item() == pytest.approx(expected, rel=1e-7)
 
@@ -238,6 +253,8 @@ class TestInGPyTorchModels:
         kernel = RBF(1.0, active_dims=[1])
         assert_allclose(kernel.gram(x), expected, atol=1e-12)
         assert_allclose(dense(theirs.ScaleKernel(kernel).double(), x), np.log(2) * expected)
+        with pytest.warns(DeprecationWarning, match="last_dim_is_batch"):
+            assert_allclose(dense(kernel, x, last_dim_is_batch=True), expected[None])
 
     @pytest.mark.parametrize("toeplitz", [True, False])
     def test_grid_interpolation(self, toeplitz, wave):
@@ -274,6 +291,20 @@ class TestInOurModels:
         periods = 1 / gp.kernel_.kernel.module.mixture_means.detach().ravel() / unit
         assert sorted(periods) == pytest.approx([2.3, 7], rel=0.02)
         assert gp.score(unit * t[120:, None], y[120:]) > 0.9
+
+    @pytest.mark.parametrize("seed", range(4))
+    @pytest.mark.parametrize("width", [2, 3])
+    def test_a_spectral_mixture_fits_data_without_cycles(self, width, seed):
+        random = np.random.default_rng(seed)
+        X = 3 * random.random((260, width))
+        y = np.sin(2 * X[:, 0]) + X[:, 1] + random.normal(0, 0.1, 260)
+        gp = kb.GPRegressor(
+            theirs.SpectralMixtureKernel(2, ard_num_dims=width), hyperparameters="mode"
+        )
+        assert gp.fit(X[:60], y[:60]).score(X[60:], y[60:]) > 0.95
+
+    def test_gpytorchs_own_kernels_pass_check(self):
+        assert kernels.check(theirs.ScaleKernel(theirs.RBFKernel()) + theirs.MaternKernel()) is None
 
     @pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
     def test_a_real_hyperparameter_is_learned_in_any_units(self, unit, rng):

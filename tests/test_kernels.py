@@ -47,7 +47,7 @@ FORMULAS = {
     "rbf(gamma=0.7)": lambda X, Y: pairwise.rbf_kernel(X, Y, 0.7),
     "rbf([1, 2, 3])": sk.RBF([1, 2, 3]),
     "exponential(theta=0.4)": lambda X, Y: np.exp(-0.4 * cdist(X, Y)),
-    **{f"matern({nu}, [1, 2, 3])": sk.Matern([1, 2, 3], nu=nu) for nu in (0.5, 1.5, 2.5)},
+    **{f"matern({nu}, [1, 2, 3])": sk.Matern([1, 2, 3], nu=nu) for nu in (0.5, 1.5, 2.5, 3.5)},
     "rational_quadratic(1.3, 0.6)": sk.RationalQuadratic(1.3, 0.6),
     "periodic(1.7, 0.8)": lambda X, Y: np.exp(
         -2 * (np.sin(np.pi * (X[:, None] - Y) / 1.7) ** 2).sum(-1) / 0.8**2
@@ -179,7 +179,7 @@ def test_help_and_editors_show_the_real_signature():
 positive = st.floats(0.01, 100)
 leaves = st.one_of(
     st.builds(RBF, gamma=positive, columns=st.sampled_from([None, [1], slice(0, 2)])),
-    st.builds(Matern, st.sampled_from([0.5, 1.5, 2.5]), st.none() | positive),
+    st.builds(Matern, st.sampled_from([0.5, 1.5, 2.5, 3.5]), st.none() | positive),
     st.builds(Periodic, positive, positive, fixed=st.sampled_from([(), ("period",)])),
     st.builds(Linear),
     st.builds(Tanimoto),
@@ -218,7 +218,7 @@ def test_expressions_are_psd_and_survive_text_and_pickle(kernel):
         ("-2 * rbf", "amplitude must be"),
         ("9**9**9 * rbf", "Cannot read"),
         ("rbf(1, gamma=2)", "not both"),
-        ("matern(2)", "0.5, 1.5 or 2.5"),
+        ("matern(2)", "0.5, 1.5, 2.5 or 3.5"),
         ("rbf(fixed='period')", "fixed names 'period'"),
     ],
 )

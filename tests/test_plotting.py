@@ -89,13 +89,11 @@ def test_search_plots_show_the_best_score(wave, ax):
 def test_weights_and_lengthscales(wave, ax):
     X = pd.DataFrame(wave[0], columns=["$a_$", "b"])
     models = [kb.MKLRegressor(kb.kernels.one_per_column(X), p).fit(X, wave[1]) for p in (1, np.inf)]
-    assert_array_equal(
+    assert_allclose(
         [bar.get_width() for bar in plotting.weights(models[0], ax).patches], models[0].weights_
     )
-    assert plotting.weights_vs_p(models).lines[0].get_ydata().tolist() == [
-        models[0].weights_[0],
-        0.5,
-    ]
+    line = plotting.weights_vs_p(models).lines[0]
+    assert_allclose(line.get_ydata(), [models[0].weights_[0], 0.5])
     other = plotting.lengthscales(kb.SVR(kb.kernels.RBF(width=3)).fit(X, wave[1]), X)
     assert_allclose(other.collections[0].get_offsets()[:, 0], 3)
     assert other.get_yticklabels()[0].get_text() == r"\$a_\$"

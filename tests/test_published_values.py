@@ -101,9 +101,6 @@ def test_photoswitch(data):
         train, test, y, held_out = train_test_split(
             X, table[target], test_size=0.2, random_state=seed
         )
-        errors.append(
-            np.sqrt(
-                np.mean((kb.GPRegressor("tanimoto").fit(train, y).predict(test) - held_out) ** 2)
-            )
-        )
+        gp = kb.GPRegressor("tanimoto", hyperparameters="likelihood").fit(train, y)
+        errors.append(np.sqrt(np.mean((gp.predict(test) - held_out) ** 2)))
     assert np.mean(errors) == pytest.approx(20.858, abs=0.1)

@@ -22,11 +22,14 @@ from kernelbench.linalg import cholesky
 def assert_alike(found, expected, where=""):
     """Equal text and structure, and numbers equal but for rounding."""
     if isinstance(expected, dict | list):
-        assert len(found) == len(expected), where
+        assert len(found) == len(expected) or not where, where  # Later versions have more to read.
         for key in expected if isinstance(expected, dict) else range(len(expected)):
             assert_alike(found[key], expected[key], f"{where}/{key}")
     elif not isinstance(expected, float):
         assert found == expected, where
+    elif where.startswith(("/std", "/leave_one_out/1")):
+        # A factor is computed again on loading, and its rounding is that of a variance.
+        assert found**2 == pytest.approx(expected**2, rel=1e-7, abs=1e-13), where
     else:
         assert found == pytest.approx(expected, rel=1e-7, abs=1e-10, nan_ok=True), where
 
@@ -160,6 +163,30 @@ def test_a_kernel_whose_constructor_needs_arguments_is_handed_over_as_an_instanc
             kb.load(tmp_path / "model.kb", [wrong])
     loaded = kb.load(tmp_path / "model.kb", [Layered(2)])
     assert_array_equal(loaded.predict(TABLE), model.predict(TABLE))
+
+
+def test_terms_that_differ_only_in_their_bounds_or_layers_are_told_apart(tmp_path):
+    class Activated(Deep):
+        def __init__(self, activation=torch.nn.Tanh, gain=abs):
+            super().__init__()
+            self.net, self.gain = torch.nn.Sequential(self.net, activation()), gain
+
+        def matrix(self, x, y):
+            return self.gain(-2) * super().matrix(x, y)
+
+    bounded = ScaleKernel(RBFKernel(lengthscale_constraint=GreaterThan(5)))
+    for kernel in (bounded + ScaleKernel(RBFKernel()), Activated(torch.nn.ReLU) + Activated()):
+        kb.save(
+            model := kb.GPRegressor(kernel, hyperparameters="mode").fit(TABLE, Y),
+            tmp_path / "model.kb",
+        )
+        assert_allclose(
+            kb.load(tmp_path / "model.kb", [kernel]).predict(TABLE), model.predict(TABLE)
+        )
+    for kernel in (Activated(torch.nn.ReLU), Activated(gain=np.square)):
+        kb.save(kb.SVR(kernel).fit(TABLE, Y), tmp_path / "model.kb")
+        with pytest.raises(ValueError, match="built in the same way"):
+            kb.load(tmp_path / "model.kb", [Activated])
 
 
 def test_a_users_own_attributes_and_output_setting_are_kept(tmp_path):

@@ -5,7 +5,7 @@ from kernelbench.kernels.banks import one_per_column, width_ladder
 from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.combinations import Constant, Product, Scaled, Sum, WeightedSum
 from kernelbench.kernels.conformance import check
-from kernelbench.kernels.dot_product import DotProduct, Linear, Polynomial, Sigmoid
+from kernelbench.kernels.dot_product import CentredLinear, DotProduct, Linear, Polynomial, Sigmoid
 from kernelbench.kernels.expressions import as_kernel, parse
 from kernelbench.kernels.fields import Hyperparameter, Setting
 from kernelbench.kernels.overlap import MinMax, Tanimoto
@@ -22,6 +22,7 @@ from kernelbench.kernels.stationary import (
 
 __all__ = [
     "RBF",
+    "CentredLinear",
     "Constant",
     "DotProduct",
     "Exponential",

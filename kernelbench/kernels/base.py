@@ -16,8 +16,8 @@ from kernelbench.kernels.parameters import Declared
 from kernelbench.kernels.registry import registered
 from kernelbench.kernels.sample import Sample
 from kernelbench.linalg.pairs import Pairs
-from kernelbench.linalg.rows import Rows, take_columns
-from kernelbench.linalg.tiles import Block, fill, spans, zeros
+from kernelbench.linalg.rows import Rows, take_columns, take_rows
+from kernelbench.linalg.tiles import ALL, Block, fill, spans, zeros
 
 
 class Kernel(Declared):
@@ -119,7 +119,10 @@ class Kernel(Declared):
     def forward(
         self, x1: Tensor, x2: Tensor, diag: bool = False, last_dim_is_batch: bool = False, **_: Any
     ) -> Tensor:
-        return calls.forward(self._batched, x1, x2, diag, last_dim_is_batch)
+        values = calls.forward(self._batched, x1, x2, diag, last_dim_is_batch)
+        if last_dim_is_batch and self.positions is not None:
+            return values[..., self.positions, :] if diag else values[..., self.positions, :, :]
+        return values
 
     def _batched(self, x: Tensor, y: Tensor) -> Tensor:
         self._require_values()
@@ -175,7 +178,7 @@ class Kernel(Declared):
         """As ``for_data``, for a solver: in float64 throughout, and on the sample's device."""
         kernel = copy.deepcopy(self)
         kernel._adapt(sample)
-        return kernel.to(sample.x.device, torch.float64)
+        return calls.deterministic(kernel.to(sample.x.device, torch.float64))
 
     def _adapt(self, sample: Sample) -> None:
         if are_names(self.columns) and (sample.names is not None or self.positions is None):
@@ -229,12 +232,26 @@ class Kernel(Declared):
         """Whether the gradient of its own hyperparameters can be had without dense rows."""
         return True
 
-    def _with_amplitudes(self, x: Rows, variance: float) -> "Kernel":
-        """Give each additive term that has no amplitude one, so that they share ``variance``."""
+    def _summands(self, x: Rows) -> list[tuple[tuple["Kernel", ...], "Kernel", Rows]]:
+        """Each term inside the sums and multiples, with the multiples around it and its rows."""
+        return [((), self, x)]
+
+    @torch.no_grad()
+    def _with_amplitudes(self, x: Rows, variance: float, about_mean: bool) -> "Kernel":
+        """Give each additive term that has no amplitude one, so that they share ``variance``.
+
+        With ``about_mean``, what a term has in common over all rows does not count: far from the
+        origin, that is nearly all of a linear kernel.
+        """
         if self.has_amplitude:
             return self
-        with torch.no_grad():
-            scaled = self * (variance / (self.diagonal(x).mean().item() or 1.0))
+        size = self.diagonal(x).mean().item()
+        if about_mean and not self.is_stationary:
+            some = take_rows(x, slice(None, None, 1 + len(x) // 200))
+            gram = self.bind(Pairs(some, some))(ALL, ALL)
+            varying = (gram.diagonal().mean() - gram.mean()).item()
+            size = varying if varying > 1e-14 * size else size
+        scaled = self * (variance / (size or 1.0))
         scaled._from_data = frozenset({"raw_amplitude"})
         return scaled.to(x.device, torch.float64)
 

@@ -5,8 +5,10 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+import gpytorch
 import torch
 from gpytorch.lazy import LazyEvaluatedKernelTensor
+from linear_operator import to_linear_operator
 from torch import Tensor
 
 from kernelbench.kernels.fields import input_dtype
@@ -14,6 +16,14 @@ from kernelbench.linalg.pairs import Pairs
 from kernelbench.linalg.tiles import Block
 
 Formula = Callable[[Tensor, Tensor], Tensor]
+
+
+def deterministic(root: Any) -> Any:
+    """Switch off dropout and the like. Not in GPyTorch's modules, which would start to cache."""
+    for module in root.modules():
+        if not isinstance(module, gpytorch.Module):
+            module.training = False
+    return root
 
 
 def in_torch(method: Any, *tensors: Tensor) -> Tensor:
@@ -79,8 +89,10 @@ def in_dtype_of_inputs(result: Any) -> Any:
     """GPyTorch's lazy matrix claims the dtype of the parameters; ours have that of the inputs."""
     if not isinstance(result, LazyEvaluatedKernelTensor):
         return result
+    if result.last_dim_is_batch:  # Its shape would count columns that the kernel does not see.
+        return to_linear_operator(result.kernel.forward(result.x1, result.x2, False, True))
     x, y, kernel = result.x1, result.x2, result.kernel
-    return _LazyMatrix(x, y, kernel, result.last_dim_is_batch, **result.params)
+    return _LazyMatrix(x, y, kernel, **result.params)
 
 
 def cached(bind: Callable[[Pairs], Block], pairs: Pairs, owner: int) -> Block:

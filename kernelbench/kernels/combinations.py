@@ -163,10 +163,16 @@ class Scaled(_Combination):
         inner = self.kernel.terms()
         return [self] if len(inner) == 1 else [self._times(term, self.amplitude) for term in inner]
 
-    def _with_amplitudes(self, x: Rows, variance: float) -> Kernel:
+    def _summands(self, x: Rows) -> list[tuple[tuple[Kernel, ...], Kernel, Rows]]:
+        if self._constraints:
+            return super()._summands(x)
+        inner = self.kernel._summands(take_columns(x, self.positions))
+        return [((self, *scalers), term, rows) for scalers, term, rows in inner]
+
+    def _with_amplitudes(self, x: Rows, variance: float, about_mean: bool) -> Kernel:
         if isinstance(self.kernel, Sum):
             seen = take_columns(x, self.positions)
-            self.kernel._with_amplitudes(seen, variance / self.amplitude.item())
+            self.kernel._with_amplitudes(seen, variance / self.amplitude.item(), about_mean)
         return self
 
     def _features(self, x: Rows) -> Rows | None:
@@ -224,10 +230,14 @@ class Sum(_Chain):
     def terms(self) -> list[Kernel]:
         return [self._on_own_columns(term) for part in self.parts for term in part.terms()]
 
-    def _with_amplitudes(self, x: Rows, variance: float) -> Kernel:
+    def _summands(self, x: Rows) -> list[tuple[tuple[Kernel, ...], Kernel, Rows]]:
+        seen = take_columns(x, self.positions)
+        return [summand for part in self.parts for summand in part._summands(seen)]
+
+    def _with_amplitudes(self, x: Rows, variance: float, about_mean: bool) -> Kernel:
         seen, share = take_columns(x, self.positions), variance / len(self.parts)
         for number, part in enumerate(self.parts):
-            self.kernels[number] = part._with_amplitudes(seen, share)
+            self.kernels[number] = part._with_amplitudes(seen, share, about_mean)
         return self
 
     def __repr__(self) -> str:

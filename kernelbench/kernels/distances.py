@@ -16,7 +16,7 @@ from kernelbench.linalg.rows import Rows, SparseRows, inner_products, squared_no
 from kernelbench.linalg.tiles import TILE_ENTRIES, Block, Index, spans
 
 #: Up to this ‖a‖², the product's error in a smooth kernel is within about 200 roundings.
-_HARMLESS_SQUARED_NORM = 400.0
+HARMLESS_SQUARED_NORM = 400.0
 
 
 def batched_squared_distances(
@@ -29,7 +29,7 @@ def batched_squared_distances(
     left, right = _expansion_factors(a, b, a_norms, b_norms)
     expanded = left @ right.mT
     with suppress(RuntimeError):  # Under vmap nothing may depend on the values.
-        if smooth and (b_norms <= _HARMLESS_SQUARED_NORM).all():
+        if smooth and (b_norms <= HARMLESS_SQUARED_NORM).all():
             return expanded
     # The value now comes from differences, which do not cancel. Derivatives of every order still
     # come from the expansion, which needs no array of all the differences.
@@ -58,7 +58,7 @@ def squared_distances(
     b_norms = a_norms if b is a else squared_norms(b)
     # Two rows are close only if their norms are alike, so the smaller side decides.
     largest = min(a_norms.max().item(), b_norms.max().item())
-    if smooth and pairs.precision != "exact" and largest <= _HARMLESS_SQUARED_NORM:
+    if smooth and pairs.precision != "exact" and largest <= HARMLESS_SQUARED_NORM:
         return _expanded(a, b, a_norms, b_norms, stretch, pairs.dtype)
     if a.shape[1] == 1:
         factor = of_differences(a_norms.new_ones(1))

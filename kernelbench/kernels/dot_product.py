@@ -3,6 +3,7 @@
 from numbers import Integral
 from typing import TYPE_CHECKING, Unpack
 
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from kernelbench.kernels.base import Kernel
@@ -10,7 +11,7 @@ from kernelbench.kernels.calls import in_torch
 from kernelbench.kernels.fields import Hyperparameter, Setting
 from kernelbench.kernels.parameters import Common
 from kernelbench.kernels.registry import register
-from kernelbench.kernels.starts import inverse_mean_square
+from kernelbench.kernels.starts import column_means, column_scales, inverse_mean_square
 from kernelbench.linalg.pairs import Pairs
 from kernelbench.linalg.rows import Rows, inner_products, squared_norms
 from kernelbench.linalg.tiles import Block
@@ -71,6 +72,49 @@ class Linear(DotProduct):
 
     def _features(self, x: Rows) -> Rows:
         return x
+
+
+@register("centred_linear")
+class CentredLinear(Kernel):
+    """Σ (x_i - centre_i) (y_i - centre_i) / scale_i², a linear kernel that suits any units.
+
+    Parameters
+    ----------
+    centre : float or array-like of shape (n_columns,), optional
+        By default each column's mean. It is never learned.
+    scale : float or array-like of shape (n_columns,), optional
+        By default from each column's spread, so that k(x, x) averages 1. It is never learned.
+    columns, fixed, active_dims
+        As in ``Kernel``.
+    """
+
+    centre = Hyperparameter(column_means, "real", per_column=True)
+    scale = Hyperparameter(column_scales, per_column=True)
+    broadcasts = True
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            centre: ArrayLike | None = None,
+            scale: ArrayLike | None = None,
+            **common: Unpack[Common],
+        ) -> None: ...
+
+    def _fixed_hyperparameters(self) -> set[str]:
+        return super()._fixed_hyperparameters() | {"centre", "scale"}
+
+    def _features(self, x: Rows) -> Tensor:
+        return (x[:] - self.centre) / self.scale
+
+    def matrix(self, x: Tensor, y: Tensor) -> Tensor:
+        return self._features(x) @ self._features(y).mT
+
+    def _bind(self, pairs: Pairs) -> Block:
+        return inner_products(self._features(pairs.x), self._features(pairs.y), pairs.dtype)
+
+    def _diagonal(self, x: Rows) -> Tensor:
+        return squared_norms(self._features(x))
 
 
 @register("polynomial")

@@ -9,9 +9,11 @@ from typing import Any, ClassVar, Self, TypedDict
 
 import gpytorch
 import numpy as np
+import torch
 from gpytorch.constraints import Interval
 from gpytorch.priors import Prior
 from torch import Tensor
+from torch.nn import Parameter
 
 from kernelbench.kernels.columns import are_names, as_columns
 from kernelbench.kernels.fields import Alias, Hyperparameter, Module, Setting
@@ -274,12 +276,7 @@ class Declared(gpytorch.kernels.Kernel):
         return copy.deepcopy(self)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """The usual deep copy, but quick on a module's many empty tables of hooks."""
-        twin = memo[id(self)] = object.__new__(type(self))
-        for name, value in vars(self).items():
-            empty = isinstance(value, dict | set) and not value
-            twin.__dict__[name] = value.copy() if empty else copy.deepcopy(value, memo)
-        return twin
+        return quick_copy(self, memo)
 
     def __repr__(self) -> str:
         arguments = ", ".join(
@@ -288,6 +285,35 @@ class Declared(gpytorch.kernels.Kernel):
             if not _is_default(value, self._fields[name].default)
         )
         return f"{name_of(type(self))}({arguments})"
+
+
+def quick_copy(module: Any, memo: dict[int, Any]) -> Any:
+    """The usual deep copy of a torch module, in a fifth of the time.
+
+    ``copy.deepcopy`` is slow on tensors, and on a module's many tables of hooks.
+    """
+    twin = memo[id(module)] = object.__new__(type(module))
+    for tensor in (*module._parameters.values(), *module._buffers.values()):
+        if type(tensor) in (Tensor, Parameter) and id(tensor) not in memo:
+            clone = tensor.detach().clone()
+            is_parameter = isinstance(tensor, Parameter)
+            memo[id(tensor)] = Parameter(clone, tensor.requires_grad) if is_parameter else clone
+    for child in module._modules.values():
+        plain = isinstance(child, gpytorch.Module | Interval | torch.nn.ModuleList)
+        if plain and id(child) not in memo and not hasattr(type(child), "__deepcopy__"):
+            quick_copy(child, memo)
+    for hook in module._load_state_dict_pre_hooks.values():
+        if not hook.with_module:  # GPyTorch gives every module one, which is its own method.
+            memo[id(hook)] = type(hook)(copy.deepcopy(hook.hook, memo))
+    twin.__dict__.update(vars(module))
+    for name, value in vars(module).items():
+        if isinstance(value, dict | set) and not value:
+            twin.__dict__[name] = value.copy()
+        elif type(value) is dict:
+            twin.__dict__[name] = {key: copy.deepcopy(item, memo) for key, item in value.items()}
+        elif not (value is None or isinstance(value, bool | torch.Size)):
+            twin.__dict__[name] = copy.deepcopy(value, memo)
+    return twin
 
 
 def has_own_constructor(kind: Any) -> bool:
@@ -304,10 +330,10 @@ def _numbers(value: Any) -> Any:
 
 
 def _signature(fields: Iterable[Setting]) -> inspect.Signature:
-    Parameter = inspect.Parameter
-    kinds = {False: Parameter.POSITIONAL_OR_KEYWORD, True: Parameter.KEYWORD_ONLY}
-    parameters = [Parameter(f.name, kinds[f.keyword_only], default=f.default) for f in fields]
-    parameters.append(Parameter("active_dims", Parameter.KEYWORD_ONLY, default=None))
+    argument = inspect.Parameter
+    kinds = {False: argument.POSITIONAL_OR_KEYWORD, True: argument.KEYWORD_ONLY}
+    parameters = [argument(f.name, kinds[f.keyword_only], default=f.default) for f in fields]
+    parameters.append(argument("active_dims", argument.KEYWORD_ONLY, default=None))
     return inspect.Signature(sorted(parameters, key=lambda parameter: parameter.kind))
 
 

@@ -25,13 +25,18 @@ class Learnable:
         The hyperparameter's, for messages.
     raw : Parameter
     role : str
-        A kernel's ``Role``; or "noise", or "inducing" for inducing rows.
+        A kernel's ``Role``; or "noise", "power" for a warp, or "inducing" for inducing rows.
     step : float or None
         A change of ``raw`` that matters. None if ``raw`` is in units that only the user knows.
     lower, upper : array-like
         Bounds on ``raw``.
     from_data : bool
         Whether the value was left unset, and so came from the data.
+    has_prior : bool
+        Whether the user put a prior on it.
+    typical : array-like, optional
+        For lengthscales from the data, the raw values that treat all columns alike; NaN for a
+        column that never varies.
     """
 
     name: str
@@ -41,3 +46,5 @@ class Learnable:
     lower: ArrayLike
     upper: ArrayLike
     from_data: bool = False
+    has_prior: bool = False
+    typical: ArrayLike | None = None

@@ -17,6 +17,24 @@ def column_lengthscales(sample: Sample) -> NDArray:
     return np.where(spreads > 0, spreads * np.sqrt(np.count_nonzero(spreads) / 2), IGNORED_COLUMN)
 
 
+def column_scales(sample: Sample) -> NDArray:
+    """Scales in which the rows' mean squared distance from their centre is 1.
+
+    They follow the columns' standard deviations, except that a column with two values counts by
+    half their difference. Its deviation says only how rare one of them is.
+    """
+    spreads, x = sample.spreads(), sample.x[:].numpy(force=True)
+    low, high = x.min(0), x.max(0)
+    scales = np.where(((x == low) | (x == high)).all(0), (high - low) / 2, spreads)
+    varies = spreads > 0
+    size = np.linalg.norm(spreads[varies] / scales[varies])
+    return np.where(varies, scales * size, IGNORED_COLUMN)
+
+
+def column_means(sample: Sample) -> NDArray:
+    return np.average(sample.x[:].numpy(force=True), axis=0, weights=sample.weights)
+
+
 def shared_lengthscale(sample: Sample) -> float:
     return _typical(column_lengthscales(sample), sample)
 
@@ -37,7 +55,10 @@ def shared_period(sample: Sample) -> float:
 
 
 def spectral_peaks(sample: Sample, count: int) -> tuple[NDArray, NDArray]:
-    """The periods and powers of the highest peaks, each of shape (count, n_columns)."""
+    """The periods and powers of the highest peaks, each of shape (count, n_columns).
+
+    Power is relative to the periodogram's mean, so that white noise has about 1.
+    """
     columns = sample.x[:].numpy(force=True).T
     periods, powers = np.stack([_peaks(column, sample.y, count) for column in columns], -1)
     return periods, powers
@@ -45,14 +66,13 @@ def spectral_peaks(sample: Sample, count: int) -> tuple[NDArray, NDArray]:
 
 def _peaks(times: NDArray, values: NDArray | None, count: int) -> NDArray:
     # Where the periodogram has too few peaks, overtones of the whole span stand in.
-    cycles, powers = np.arange(2.0, count + 2), np.ones(count)
+    cycles, powers = np.arange(2.0, count + 2), np.zeros(count)
     if values is not None and len(np.unique(times)) >= 5 and np.ptp(values) > 0:
         grid, power = periodogram(times, values)
         padded = np.pad(power, 1)
         (peaks,) = np.nonzero((power > padded[:-2]) & (power >= padded[2:]))
         peaks = peaks[np.argsort(-power[peaks], kind="stable")][:count]
-        cycles[: len(peaks)], powers[: len(peaks)] = grid[peaks], power[peaks]
-        powers[len(peaks) :] = powers[: len(peaks)].min(initial=1.0)
+        cycles[: len(peaks)], powers[: len(peaks)] = grid[peaks], power[peaks] / power.mean()
     return np.array([(np.ptp(times) or 2.0) / cycles, powers])
 
 

@@ -12,13 +12,13 @@ from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.calls import in_torch
 from kernelbench.kernels.distances import batched_squared_distances, squared_distances
 from kernelbench.kernels.fields import Alias, Hyperparameter, Setting
-from kernelbench.kernels.matern import matern, matern_of_block
+from kernelbench.kernels.matern import matern, matern_and_derivative
 from kernelbench.kernels.parameters import Common
 from kernelbench.kernels.registry import register
 from kernelbench.kernels.sample import Sample
 from kernelbench.linalg.pairs import Pairs
 from kernelbench.linalg.rows import Rows, scale_columns
-from kernelbench.linalg.tiles import Block
+from kernelbench.linalg.tiles import Block, Index
 
 # exp(-r²/2) = 2^(stretch·r²), and torch's exp2 is faster than its exp.
 _GAUSSIAN_STRETCH = -0.5 * math.log2(math.e)
@@ -60,15 +60,14 @@ class Stationary(Kernel):
         """
         raise NotImplementedError(f"{type(self).__name__} must define profile(self, squared)")
 
-    def _profile_of_block(self, squared: Tensor) -> Tensor:
-        """``profile`` for the solvers, which a subclass may have a quicker way to differentiate."""
-        return in_torch(self.profile, squared)
+    #: A quicker way for the solvers to differentiate ``profile``, if a subclass has one. From the
+    #: same argument, it gives the values and a function that multiplies by their derivatives.
+    _profile_and_derivative: Any = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if "profile" in vars(cls) and "_profile_of_block" not in vars(cls):
-            # An inherited shortcut would belong to another formula.
-            cls._profile_of_block = Stationary._profile_of_block  # type: ignore[method-assign]
+        if "profile" in vars(cls) and "_profile_and_derivative" not in vars(cls):
+            cls._profile_and_derivative = None  # An inherited one would be of another formula.
 
     def embed(self, x: Rows) -> Rows:
         """The coordinates in which r is the Euclidean distance."""
@@ -78,9 +77,21 @@ class Stationary(Kernel):
         squared = batched_squared_distances(x, y, self.embed, self.smooth)
         return in_torch(self.profile, squared * (self.stretch / self.width**2))
 
+    def _distances(self, pairs: Pairs) -> Block:
+        return squared_distances(pairs, self.embed, self.stretch / self.width**2, self.smooth)
+
     def _bind(self, pairs: Pairs) -> Block:
-        distances = squared_distances(pairs, self.embed, self.stretch / self.width**2, self.smooth)
-        return lambda rows, columns: self._profile_of_block(distances(rows, columns))
+        distances = self._distances(pairs)
+
+        def block(rows: Index, columns: Index) -> Tensor:
+            squared = distances(rows, columns)
+            if self._profile_and_derivative is None:
+                return in_torch(self.profile, squared)
+            if squared.requires_grad:
+                return _Profile.apply(squared, self)
+            return self._profile_and_derivative(squared)[0]
+
+        return block
 
     def _diagonal(self, x: Rows) -> Tensor:
         return in_torch(self.profile, torch.zeros(len(x), dtype=torch.float64, device=x.device))
@@ -89,15 +100,52 @@ class Stationary(Kernel):
     def learns_from_sparse_rows(self) -> bool:
         return "lengthscale" in self._fixed_hyperparameters()
 
+    @property
+    def _learns_only_scales(self) -> bool:
+        """Whether all that is learned is a plain lengthscale, under a smooth, known derivative."""
+        learned = [name for name, raw in self.named_parameters() if raw.requires_grad]
+        return bool(
+            learned == ["raw_lengthscale"]
+            and not self._constraints
+            and self._hyperparameters["lengthscale"].domain != "real"
+            and type(self).embed is Stationary.embed
+            and self.smooth
+            and self._profile_and_derivative
+        )
+
     def _adapt(self, sample: Sample) -> None:
         super()._adapt(sample)
         if self.width != 1:
-            self._assign({"lengthscale": self.lengthscale * self.width, "width": 1.0})
+            widened = self.lengthscale.detach() * self.width
+            self._settings |= {"width": 1.0, **dict.fromkeys(self._aliases)}
+            self._hyperparameters["lengthscale"]._store_within_constraint(self, widened)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        if self.lengthscale is None and f"{prefix}raw_lengthscale" in state_dict:
-            self._assign({"width": 1.0})  # A lengthscale from the data has it multiplied in.
-        super()._load_from_state_dict(state_dict, prefix, *rest)
+    def get_extra_state(self) -> Tensor:
+        """The width is state, because the data multiply it into the lengthscale."""
+        return torch.tensor(self.width, dtype=torch.float64)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self._assign({"width": state.item()})
+
+
+class _Profile(torch.autograd.Function):
+    """A profile whose gradient takes one pass over a block, where autograd could take ten."""
+
+    @staticmethod
+    def forward(ctx: Any, squared: Tensor, kernel: Stationary) -> Tensor:
+        values, ctx.times_derivative = kernel._profile_and_derivative(squared)
+        ctx.profile = kernel.profile
+        ctx.save_for_backward(squared)
+        return values.detach()  # Another object than the one that ctx holds, which makes no cycle.
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        if not torch.is_grad_enabled():
+            return ctx.times_derivative(gradient), None
+        # A second derivative may follow.
+        (squared,) = ctx.saved_tensors
+        plain = ctx.profile(squared.clone())
+        return torch.autograd.grad(plain, squared, gradient, create_graph=True)[0], None
 
 
 def lengthscale_per_column() -> Hyperparameter:
@@ -142,6 +190,10 @@ class RBF(Stationary):
     def profile(self, squared: Tensor) -> Tensor:
         return squared.exp2_()
 
+    def _profile_and_derivative(self, squared: Tensor) -> tuple[Tensor, Any]:
+        values = self.profile(squared.clone() if squared.requires_grad else squared)
+        return values, lambda factor: torch.mul(factor, values).mul_(math.log(2))
+
 
 @register("exponential")
 class Exponential(Stationary):
@@ -173,8 +225,8 @@ class Exponential(Stationary):
     def profile(self, squared: Tensor) -> Tensor:
         return matern(squared, 0.5)
 
-    def _profile_of_block(self, squared: Tensor) -> Tensor:
-        return matern_of_block(squared, 0.5)
+    def _profile_and_derivative(self, squared: Tensor) -> tuple[Tensor, Any]:
+        return matern_and_derivative(squared, 0.5)
 
 
 @register("matern")
@@ -183,15 +235,15 @@ class Matern(Stationary):
 
     Parameters
     ----------
-    nu : {0.5, 1.5, 2.5}, default 2.5
-        The smoothness.
+    nu : {0.5, 1.5, 2.5, 3.5}, default 2.5
+        The smoothness. For 3.5, the polynomial is 1 + s + 2s²/5 + s³/15.
     lengthscale : float or array-like of shape (n_columns,), optional
         By default one for each column, from its spread.
     width, columns, fixed, active_dims
         As in ``Stationary``.
     """
 
-    nu = Setting(2.5, lambda nu: nu in (0.5, 1.5, 2.5), "0.5, 1.5 or 2.5")
+    nu = Setting(2.5, lambda nu: nu in (0.5, 1.5, 2.5, 3.5), "0.5, 1.5, 2.5 or 3.5")
     lengthscale = lengthscale_per_column()
 
     if TYPE_CHECKING:
@@ -215,8 +267,8 @@ class Matern(Stationary):
     def profile(self, squared: Tensor) -> Tensor:
         return matern(squared, self.nu)
 
-    def _profile_of_block(self, squared: Tensor) -> Tensor:
-        return matern_of_block(squared, self.nu)
+    def _profile_and_derivative(self, squared: Tensor) -> tuple[Tensor, Any]:
+        return matern_and_derivative(squared, self.nu)
 
 
 @register("rational_quadratic")

@@ -1,22 +1,20 @@
-"""The one place that chooses how symmetric matrices are factorised.
+"""Factorising, inverting and solving with symmetric positive definite matrices, in place.
 
-Everything threaded runs on torch's pool, as kernels do: alternating with SciPy's pool leaves idle
-threads spinning on the same cores. Matrices are row-major tensors whose lower triangle counts.
+Only a matrix's lower triangle counts. Column-major storage is a little faster than row-major.
 """
 
 from collections.abc import Callable
 
-import scipy.linalg
-import torch
 from torch import Tensor
 
 from kernelbench import progress
+from kernelbench.linalg import blas
 from kernelbench.linalg.tiles import spans
 
-#: Larger matrices are factorised a panel at a time, so that Ctrl-C is heard.
-_ONE_CALL_ROWS = 5000
-#: Up to here panels do not pay.
-_SMALL_ROWS = 400
+#: Larger matrices go a panel at a time, so that Ctrl-C is heard. That also keeps clear of OpenBLAS
+#: 0.3.30's threaded ``potrf``, which crashes from about 16,000 rows.
+_ONE_CALL_ROWS = 6000
+_PANEL_ROWS = 512
 _RELATIVE_JITTERS = (0.0, 1e-14, 1e-12, 1e-10, 1e-8, 1e-6)
 
 
@@ -25,21 +23,18 @@ class NotPositiveDefiniteError(ValueError):
 
 
 def cholesky_in_place(matrix: Tensor) -> bool:
-    """Replace a contiguous matrix's lower triangle by its Cholesky factor; False if it has none."""
+    """Replace the lower triangle by its Cholesky factor; False if it has none."""
     if len(matrix) <= _ONE_CALL_ROWS:
-        # LAPACK works in place on the transpose, which is column-major.
-        failed = torch.empty((), dtype=torch.int32, device=matrix.device)
-        torch.linalg.cholesky_ex(matrix.T, upper=True, out=(matrix.T, failed))
-        return not failed
-    for panel in spans(len(matrix), 512):
+        return blas.potrf(matrix)
+    for panel in spans(len(matrix), _PANEL_ROWS):
         progress.checkpoint()
         done = matrix[panel.start :, : panel.start]
-        matrix[panel.start :, panel].addmm_(done, matrix[panel, : panel.start].T, alpha=-1)
-        corner, below = matrix[panel, panel].clone(), matrix[panel.stop :, panel]
-        if not cholesky_in_place(corner):
+        blas.multiply_into(
+            matrix[panel.start :, panel], done, matrix[panel, : panel.start].T, -1, 1
+        )
+        if not blas.potrf(matrix[panel, panel]):
             return False
-        matrix[panel, panel] = corner
-        below.copy_(torch.linalg.solve_triangular(corner.T, below, upper=True, left=False))
+        whiten(matrix[panel, panel], matrix[panel.stop :, panel])
     return True
 
 
@@ -63,57 +58,48 @@ def cholesky_with_jitter(
 
 
 def invert_in_place(factor: Tensor) -> Tensor:
-    """Replace a Cholesky factor L by the whole symmetric matrix (LLᵀ)⁻¹.
+    """Replace a Cholesky factor L by the lower triangle of (LLᵀ)⁻¹.
 
     Working up from the last panel, each panel of the inverse is the finished corner times that
-    panel of L. This is LAPACK's ``potri`` count of operations, nearly all in matrix products, and
-    it takes two thirds of the time of ``torch.cholesky_inverse``.
+    panel of L. This is LAPACK's ``potri`` count of operations, nearly all in matrix products.
     """
     n = len(factor)
-    if n <= _SMALL_ROWS and factor.is_cpu:
-        # OpenBLAS is twice as fast on a column-major lower triangle as on the upper one.
-        lower = torch.from_numpy(scipy.linalg.lapack.dpotri(factor.numpy(), lower=True)[0])
-        torch.add(lower, lower.T, out=factor).diagonal().div_(2)
+    if n <= _ONE_CALL_ROWS and factor.is_cpu:
+        blas.potri(factor)
         return factor
-    for panel in reversed(list(spans(n, 128))):
+    for panel in reversed(list(spans(n, _PANEL_ROWS))):
         progress.checkpoint()
-        rest = slice(panel.stop, n)
-        root = _inverse_of_triangle(factor[panel, panel])
-        ratio = root.T @ factor[rest, panel].T
-        # The corner is symmetric, and BLAS is fastest on it as a transpose.
-        row = factor[panel, rest].addmm_(ratio, factor[rest, rest].T, beta=0, alpha=-1)
-        factor[panel, panel] = torch.addmm(root.T @ root, ratio, row.T, alpha=-1)
+        rest, corner = slice(panel.stop, n), factor[panel, panel]
+        ratio = blas.solve_triangular(corner, factor[rest, panel].T.clone(), transposed=True)
+        row = blas.multiply_into(factor[panel, rest], ratio, factor[rest, rest], -1)
         factor[rest, panel] = row.T
+        blas.potri(corner)
+        blas.multiply_into(mirrored(corner), ratio, row.T, -1, 1)
     return factor
+
+
+def mirrored(lower: Tensor) -> Tensor:
+    """Copy the lower triangle into the upper one."""
+    return lower.copy_(lower.tril() + lower.tril(-1).T)
 
 
 def inverse_diagonal(factor: Tensor) -> Tensor:
     """The diagonal of (LLᵀ)⁻¹, from a few columns of L⁻¹ at a time."""
-    panels = list(spans(len(factor), 512))
-    roots = [_inverse_of_triangle(factor[panel, panel]) for panel in panels]
-    diagonal = factor.new_empty(len(factor))
-    for number, own in enumerate(panels):
+    n, diagonal = len(factor), factor.new_empty(len(factor))
+    for panel in spans(n, _PANEL_ROWS):
         progress.checkpoint()
-        columns = factor.new_empty(len(factor), own.stop - own.start)
-        columns[own] = roots[number]
-        for panel, root in zip(panels[number + 1 :], roots[number + 1 :], strict=True):
-            known = slice(own.start, panel.start)
-            columns[panel] = -root @ (factor[panel, known] @ columns[known])
-        diagonal[own] = columns[own.start :].square().sum(0)
+        columns = factor.new_zeros(n - panel.start, panel.stop - panel.start)
+        columns.diagonal().fill_(1)
+        blas.solve_triangular(factor[panel.start :, panel.start :], columns)
+        diagonal[panel] = columns.square_().sum(0)
     return diagonal
-
-
-def _inverse_of_triangle(lower: Tensor) -> Tensor:
-    identity = torch.eye(len(lower), dtype=lower.dtype, device=lower.device)
-    return torch.linalg.solve_triangular(lower, identity, upper=False)
 
 
 def whiten(factor: Tensor, rows: Tensor) -> Tensor:
     """``rows @ L⁻ᵀ``, in place."""
-    return torch.linalg.solve_triangular(factor.T, rows, upper=True, left=False, out=rows)
+    return blas.solve_triangular(factor, rows.T).T
 
 
 def solve(factor: Tensor, columns: Tensor) -> Tensor:
-    """(LLᵀ)⁻¹ ``columns``, without the copy of L that ``torch.cholesky_solve`` makes."""
-    half = torch.linalg.solve_triangular(factor, columns, upper=False)
-    return torch.linalg.solve_triangular(factor.T, half, upper=True)
+    """(LLᵀ)⁻¹ ``columns``."""
+    return blas.potrs(factor, columns)

@@ -17,6 +17,8 @@ Block: TypeAlias = Callable[[Index, Index], Tensor]
 ALL = slice(None)
 #: Large enough to hide torch's overhead per call, small enough to stay in the processor's cache.
 TILE_ENTRIES = 2**19
+#: A GPU needs far more work to hide each call.
+_GPU_TILE_SIDE = 2048
 
 
 @cache
@@ -36,14 +38,15 @@ def spans(count: int, width: int) -> Iterator[slice]:
         yield slice(count * piece // pieces, count * (piece + 1) // pieces)
 
 
-def tiles(n_rows: int, n_columns: int) -> Iterator[tuple[slice, slice]]:
+def tiles(n_rows: int, n_columns: int, on_cpu: bool = True) -> Iterator[tuple[slice, slice]]:
     """Cache-sized tiles that cover a matrix, a row of tiles at a time.
 
     They are tall, so that the matrix product shares a tile among threads as later steps do.
     """
     keep_freed_tiles()
-    width = max(512, TILE_ENTRIES // max(n_rows, 1))
-    for rows in spans(n_rows, TILE_ENTRIES // max(min(n_columns, width), 1)):
+    entries = TILE_ENTRIES if on_cpu else _GPU_TILE_SIDE**2
+    width = max(512 if on_cpu else _GPU_TILE_SIDE, entries // max(n_rows, 1))
+    for rows in spans(n_rows, entries // max(min(n_columns, width), 1)):
         for columns in spans(n_columns, width):
             progress.checkpoint()
             yield rows, columns
@@ -51,9 +54,19 @@ def tiles(n_rows: int, n_columns: int) -> Iterator[tuple[slice, slice]]:
 
 def lower_tiles(n: int) -> Iterator[tuple[slice, slice]]:
     """Tall tiles that cover the lower triangle, and the whole of each block on the diagonal."""
+    return _triangle(n, 256 if n > 400 else n, TILE_ENTRIES // 256)
+
+
+def upper_tiles(n: int, on_cpu: bool) -> list[tuple[slice, slice]]:
+    """Wide tiles that cover the upper triangle likewise, each sized for one core's own cache."""
+    shape = (128 if n > 256 else n, 512) if on_cpu else (_GPU_TILE_SIDE, 2 * _GPU_TILE_SIDE)
+    return [(rows, columns) for columns, rows in _triangle(n, *shape)]
+
+
+def _triangle(n: int, width: int, height: int) -> Iterator[tuple[slice, slice]]:
     keep_freed_tiles()
-    for columns in spans(n, 256 if n > 400 else n):
-        for rows in spans(n - columns.start, TILE_ENTRIES // 256):
+    for columns in spans(n, width):
+        for rows in spans(n - columns.start, height):
             progress.checkpoint()
             yield slice(columns.start + rows.start, columns.start + rows.stop), columns
 
@@ -61,7 +74,7 @@ def lower_tiles(n: int) -> Iterator[tuple[slice, slice]]:
 @torch.no_grad()
 def fill(out: Tensor, block: Block) -> Tensor:
     """Write the whole matrix behind ``block`` into ``out``."""
-    for rows, columns in tiles(*out.shape):
+    for rows, columns in tiles(len(out), out.shape[1], out.is_cpu):
         out[rows, columns] = block(rows, columns)
     return out
 
@@ -79,7 +92,7 @@ def fill_symmetric(out: Tensor, block: Block) -> Tensor:
 def multiply(block: Block, n_rows: int, weights: Tensor) -> Tensor:
     """The matrix behind ``block`` times a vector or a matrix, without ever holding it."""
     out = weights.new_zeros(n_rows, *weights.shape[1:])
-    for rows, columns in tiles(n_rows, len(weights)):
+    for rows, columns in tiles(n_rows, len(weights), weights.is_cpu):
         values = block(rows, columns)
         out[rows].add_(values @ weights[columns].to(values.dtype))
     return out

@@ -2,30 +2,35 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, Self
+from contextlib import nullcontext
+from typing import Any, Self, get_args
 
 import numpy as np
 import pandas as pd
 import torch
-from gpytorch.means import Mean, ZeroMean
+from gpytorch.means import Mean
 from numpy.typing import NDArray
-from scipy.special import ndtri
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from kernelbench import memory
 from kernelbench.kernels.base import Kernel
+from kernelbench.kernels.calls import deterministic
+from kernelbench.kernels.dot_product import CentredLinear
 from kernelbench.kernels.expressions import as_kernel
 from kernelbench.kernels.sample import Sample
+from kernelbench.kernels.stationary import Matern
 from kernelbench.linalg.rows import Rows, SparseRows, as_rows, as_tensor
 from kernelbench.linalg.tiles import ALL
 from kernelbench.models import validation
-from kernelbench.solvers.gp import fitting, means
+from kernelbench.solvers.gp import fitting, means, warps
 from kernelbench.solvers.gp.exact import ExactPosterior
 from kernelbench.solvers.gp.export import ExactModel
 from kernelbench.solvers.gp.likelihoods import ConstantNoise, GaussianNoise, PerRowNoise
+from kernelbench.solvers.gp.mixture import Noise
 from kernelbench.solvers.gp.posterior import Posterior, Predictive
+from kernelbench.solvers.threads import for_factorising
 
 
 class GPRegressor(RegressorMixin, validation.KernelEstimator):
@@ -34,20 +39,27 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
     Parameters
     ----------
     kernel : Kernel, str, callable or GPyTorch kernel, optional
-        By default Matérn 5/2 with a lengthscale for each column. Its values are starting points.
-        When optimising, each additive term that has no amplitude is given one.
+        By default Matérn 7/2, with a lengthscale for each column, plus a linear term; where there
+        are no priors, Matérn 5/2 alone. Its values are starting points. When optimising, each
+        additive term that has no amplitude is given one.
     noise_variance : float, optional
         A known noise variance. If None it is learned, even with ``optimize=False``.
     mean : {"constant", "linear", "zero"} or GPyTorch mean, default "constant"
         A mean that is linear in its parameters takes their generalised least squares values. Any
         other is learned with the kernel.
     optimize : bool, default True
-        Whether to learn the values of the kernel, and of a GPyTorch mean, by maximising the
-        marginal likelihood.
+        Whether to learn the values of the kernel, and of a GPyTorch mean.
     n_restarts : int, default 0
         Further searches, from starting values up to 20 times larger or smaller.
     random_state : int or Generator, optional
-        Seeds restarts and the choice of rows. None means 0, so fits are repeatable.
+        Seeds averaging, restarts and the choice of rows. None means 0, so fits are repeatable.
+    hyperparameters : {"auto", "average", "mode", "likelihood"}, default "auto"
+        "likelihood" is plain maximum likelihood. "mode" adds weak priors on the values that came
+        from the data. "average" averages predictions over their posterior. "auto" averages where
+        that matters, and otherwise takes the mode.
+    warp : {None, "log", "power"}, default None
+        Model log y, or a learned power of y. Predictions are mapped back to y; the kernel, the mean
+        and the noise are on the warped scale.
     tune_rows : int, optional
         Learn the hyperparameters on this many random rows, then condition on all.
     inducing : int, optional
@@ -60,17 +72,22 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
     Attributes
     ----------
     kernel_ : Kernel
+        At the mode, as are the noise, the mean, the likelihood and ``model_``.
     noise_variance_ : float, or ndarray after a fit with per-row noise
     mean_ : float or GPyTorch mean
         The prior mean: its value if it is constant, otherwise the fitted module.
     log_marginal_likelihood_value_ : float
         The total over all training rows, without priors; with ``inducing``, its lower bound.
+    power_ : float
+        The power of y that is modelled: 1 without a warp, and 0 for the logarithm.
+    n_draws_ : int
+        How many draws of the hyperparameters predictions average over; 0 if they use the mode.
     jitter_ : float
         What had to be added to the diagonal to factorise it; nearly always 0.
     history_ : DataFrame
         The run and the objective of each evaluation.
     model_ : gpytorch.models.ExactGP
-        The same posterior, as a GPyTorch model that BoTorch accepts.
+        The posterior at the mode, as a GPyTorch model that BoTorch accepts.
 
     With several targets, each of these is a list with one item a target.
 
@@ -93,6 +110,8 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         n_restarts: int = 0,
         random_state: Any = None,
         *,
+        hyperparameters: str = "auto",
+        warp: str | None = None,
         tune_rows: int | None = None,
         inducing: int | None = None,
         max_iter: int | None = None,
@@ -104,6 +123,8 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         self.optimize = optimize
         self.n_restarts = n_restarts
         self.random_state = random_state
+        self.hyperparameters = hyperparameters
+        self.warp = warp
         self.tune_rows = tune_rows
         self.inducing = inducing
         self.max_iter = max_iter
@@ -126,23 +147,17 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         self
         """
         self.__dict__.pop("fits_", None)
-        plan, kernel = self._plan(), self._checked_kernel()
+        plan = self._plan()
+        kernel = self._checked_kernel(plan.uses_priors)
         X, y = validation.training_data(self, X, y, multi_output=True, copy=True)
         x, mean = self._learnable_form(as_rows(X), kernel), self._checked_mean(X.shape[1])
         targets, noise = self._targets(x, y), self._known_noise(noise_variance, len(x))
         plan.require_memory(len(x), len(targets), self._device())
-        fits = []
-        for data in targets:
-            gp = fitting.starting_model(
-                kernel,
-                mean,
-                noise,
-                data,
-                optimize=plan.optimize,
-                add_amplitudes=self.kernel is None,
-            )
-            fits.append(fitting.fit(gp, data, copy.deepcopy(plan)))
-        self.fits_ = fits
+        with for_factorising(plan.inducing or len(x)):
+            self.fits_ = [
+                fitting.fit(kernel, mean, noise, data, copy.deepcopy(plan), self.kernel is None)
+                for data in targets
+            ]
         return self
 
     @torch.inference_mode(False)
@@ -166,11 +181,9 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
             noise = self._usable_noise(self._new_noise(first, len(y), noise_variance))
         elif noise_variance is not None:
             raise ValueError("This model learned its noise, so new rows cannot bring their own")
-        targets = self._targets(as_rows(X), y)
-        if len(targets) != len(self.fits_):
-            raise ValueError(f"y has {len(targets)} targets, but the fit had {len(self.fits_)}")
-        pairs = zip(self.fits_, targets, strict=True)
-        self.fits_ = [fitting.append(fitted, more, noise) for fitted, more in pairs]
+        pairs = zip(self.fits_, self._same_targets(X, y), strict=True)
+        with for_factorising(len(first.centres)):
+            self.fits_ = [fitting.append(fitted, more, noise) for fitted, more in pairs]
         return self
 
     def predict(
@@ -206,19 +219,61 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
             raise ValueError("Ask for return_std or return_cov, not both")
         x = self._new_rows(X)
         if not (return_std or return_cov):
-            return self._by_target(lambda posterior: [Predictive.of(posterior).mean(x)])[0]
+            # Only a warp makes the mean depend on the noise.
+            warped = self._posteriors()[0].gp.warp.name is not None
+            noise = self._noise(len(x), include_noise and warped, noise_variance)
+            return self._by_target(lambda fit: [fit.mixture.mean(x, noise)], warped)[0]
+        noise = self._noise(len(x), include_noise, noise_variance)
+        if return_cov:
+            return self._by_target(lambda fit: fit.mixture.mean_and_covariance(x, noise))
+        mean, variance = self._by_target(lambda fit: fit.mixture.mean_and_variance(x, noise))
+        return mean, np.sqrt(variance)
 
-        def moments(posterior: Posterior) -> list[Tensor]:
-            function = Predictive.of(posterior)
-            noise = self._new_noise(posterior, len(x), noise_variance) if include_noise else 0.0
-            if return_std:
-                mean, variance = function.mean_and_variance(x)
-                return [mean, (variance + noise).sqrt()]
-            covariance = function.covariance(x)
-            covariance.diagonal().add_(noise)
-            return [function.mean(x), covariance]
+    def predict_quantiles(
+        self, X: Any, probabilities: Any, include_noise: bool = True, noise_variance: Any = None
+    ) -> NDArray:
+        """Give quantiles of the predictive distribution.
 
-        return self._by_target(moments)
+        Parameters
+        ----------
+        X : array-like, DataFrame or sparse matrix of shape (n_rows, n_columns)
+        probabilities : list of float
+            Each between 0 and 1.
+        include_noise, noise_variance
+            As in ``predict``.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_probabilities) or (n_rows, n_probabilities, n_targets)
+        """
+        x, levels = self._new_rows(X), validation.probabilities(probabilities)
+        noise = self._noise(len(x), include_noise, noise_variance)
+        return self._by_target(lambda fit: [fit.mixture.quantiles(x, noise, levels)])[0]
+
+    def log_predictive_density(self, X: Any, y: Any, noise_variance: Any = None) -> NDArray:
+        """Give the log density of each new observation, by itself, in the units of y.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or sparse matrix of shape (n_rows, n_columns)
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+        noise_variance
+            As in ``predict``.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_targets)
+        """
+        check_is_fitted(self)
+        X, y = validation.training_data(self, X, y, multi_output=True, reset=False)
+        targets, noise = self._same_targets(X, y), self._noise(len(y), True, noise_variance)
+        remaining = iter(targets)
+
+        def density(fit: fitting.Fit) -> list[Tensor]:
+            data = next(remaining)
+            return [fit.mixture.log_density(data.x, noise, as_tensor(data.y).to(data.x.device))]
+
+        return self._by_target(density)[0]
 
     def predict_interval(
         self, X: Any, level: float = 0.95, include_noise: bool = True, noise_variance: Any = None
@@ -236,11 +291,9 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         -------
         lower, upper : ndarray of shape (n_rows,) or (n_rows, n_targets)
         """
-        width = ndtri((1 + validation.number("level", level, below=1)) / 2)
-        mean, std = self.predict(
-            X, True, include_noise=include_noise, noise_variance=noise_variance
-        )
-        return mean - width * std, mean + width * std
+        tail = (1 - validation.number("level", level, below=1)) / 2
+        ends = self.predict_quantiles(X, [tail, 1 - tail], include_noise, noise_variance)
+        return ends[:, 0], ends[:, 1]
 
     def predict_terms(self, X: Any, return_std: bool = False) -> Any:
         """Give the posterior of each of ``kernel_.terms()``, without noise.
@@ -253,23 +306,16 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         Returns
         -------
         means : ndarray of shape (n_rows, n_terms)
-            With the prior mean, they add up to ``predict(X)``. Several targets add a last axis.
+            With the prior mean, they add up to ``predict(X)``, or with a warp to the warped mean.
+            Several targets add a last axis.
         stds : ndarray of the same shape
             Only with ``return_std``.
         """
         x = self._new_rows(X)
-
-        def moments(posterior: Posterior) -> list[Tensor]:
-            terms = [Predictive(k, ZeroMean(), posterior) for k in posterior.gp.kernel.terms()]
-            if not return_std:
-                return [torch.stack([term.mean(x) for term in terms], 1)]
-            means, variances = zip(*(term.mean_and_variance(x) for term in terms), strict=True)
-            return [torch.stack(means, 1), torch.stack(variances, 1).sqrt()]
-
         if not self._is_exact():
             raise ValueError("predict_terms needs an exact fit, without inducing")
-        results = self._by_target(moments)
-        return results if return_std else results[0]
+        means, variances = self._by_target(lambda fit: fit.mixture.terms(x, return_std), return_std)
+        return (means, np.sqrt(variances)) if return_std else means
 
     def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = None) -> NDArray:
         """Draw the function, without noise: from the posterior, or before ``fit`` the prior.
@@ -290,15 +336,17 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
             x = self._on_device(given.x)
             kernel = self._checked_kernel().adapted(Sample(x, names=given.names))
             prior = Predictive(kernel, self._checked_mean(x.shape[1]))
-            return prior.draws(x, count, random).numpy(force=True)
+            draws = prior.draws(x, count, random)
+            return (draws.exp() if self.warp == "log" else draws).numpy(force=True)
         x = self._new_rows(X)
-        (draws,) = self._by_target(lambda p: [Predictive.of(p).draws(x, count, random)])
-        return np.moveaxis(draws, 1, -1)
+        (found,) = self._by_target(lambda fit: [fit.mixture.draws(x, count, random)])
+        return np.moveaxis(found, 1, -1)
 
     def leave_one_out(self) -> tuple[NDArray, NDArray]:
         """Predict each training observation from all the others, in closed form.
 
-        The hyperparameters are held; a constant or linear mean is estimated again without the row.
+        A row's copies are left out with it, and a constant or linear mean is estimated without it.
+        Averaged hyperparameters are reweighted to undo its influence; others are held.
 
         Returns
         -------
@@ -308,7 +356,12 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
             raise ValueError(
                 "leave_one_out needs an exact fit, without inducing, on 2 or more rows"
             )
-        mean, variance = self._by_target(ExactPosterior.leave_one_out)
+
+        def moments(fit: fitting.Fit) -> list[Tensor]:
+            rows = ALL if fit.rows is None else fit.rows
+            return [each[rows] for each in fit.mixture.leave_one_out()]
+
+        mean, variance = self._by_target(moments)
         return mean, np.sqrt(variance)
 
     @property
@@ -335,6 +388,15 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
     @property
     def log_marginal_likelihood_value_(self) -> Any:
         return self._each(lambda posterior: posterior.log_likelihood)
+
+    @property
+    def power_(self) -> Any:
+        return self._each(lambda posterior: float(posterior.gp.warp.power.detach()))
+
+    @property
+    def n_draws_(self) -> Any:
+        check_is_fitted(self)
+        return _one_or_list([len(fit.draws) for fit in self.fits_])
 
     @property
     def jitter_(self) -> Any:
@@ -373,6 +435,10 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
 
         return fitting.Plan(
             bool(self.optimize),
+            validation.choice(
+                "hyperparameters", self.hyperparameters, get_args(fitting.Hyperparameters)
+            ),
+            validation.choice("warp", self.warp, warps.NAMES),
             validation.count("n_restarts", self.n_restarts, 0),
             optional("max_iter", 1),
             optional("tune_rows", 2),
@@ -380,13 +446,16 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
             validation.generator(0 if self.random_state is None else self.random_state),
         )
 
-    def _checked_kernel(self) -> Kernel:
-        kernel = as_kernel(self._default_kernel if self.kernel is None else self.kernel)
-        return validation.definite(kernel, "a Gaussian process")
+    def _checked_kernel(self, with_priors: bool = False) -> Kernel:
+        if self.kernel is not None:
+            return validation.definite(as_kernel(self.kernel), "a Gaussian process")
+        if not with_priors:
+            return Matern(2.5)
+        return Matern(3.5) if self.mean == "linear" else Matern(3.5) + CentredLinear()
 
     def _checked_mean(self, n_columns: int) -> Mean:
         if isinstance(self.mean, Mean):
-            mean = copy.deepcopy(self.mean).to(self._device(), torch.float64)
+            mean = deterministic(copy.deepcopy(self.mean).to(self._device(), torch.float64))
             return mean if self.optimize else mean.requires_grad_(False)
         if not (isinstance(self.mean, str) and self.mean in means.NAMES):
             raise ValueError(
@@ -426,11 +495,25 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         names = validation.column_names(self)
         return [Sample(x, np.ascontiguousarray(column), names=names) for column in columns]
 
+    def _same_targets(self, X: Any, y: NDArray) -> list[Sample]:
+        targets = self._targets(as_rows(X), y)
+        if len(targets) != len(self.fits_):
+            raise ValueError(f"y has {len(targets)} targets, but the fit had {len(self.fits_)}")
+        return targets
+
+    def _noise(self, n_rows: int, included: bool, given: Any) -> Noise:
+        return lambda posterior: self._new_noise(posterior, n_rows, given) if included else 0.0
+
     def _known_noise(self, given: Any, n_rows: int) -> GaussianNoise | None:
         if given is None and self.noise_variance is not None:
             given = validation.number("noise_variance", self.noise_variance, zero=True)
         if given is None:
             return None
+        if self.warp == "power":
+            raise ValueError(
+                "A known noise_variance is on the warped scale, which warp='power' has yet to "
+                "learn. Leave the noise to be learned, or use warp='log'."
+            )
         variances = self._usable_noise(
             as_tensor(validation.per_row("noise_variance", given, n_rows))
         )
@@ -455,7 +538,7 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
 
     def _posteriors(self) -> list[Posterior]:
         check_is_fitted(self)
-        return [fit.posterior for fit in self.fits_]
+        return [fit.mode for fit in self.fits_]
 
     def _is_exact(self) -> bool:
         return isinstance(self._posteriors()[0], ExactPosterior)
@@ -463,8 +546,12 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
     def _each(self, read: Callable[[Posterior], Any]) -> Any:
         return _one_or_list([read(posterior) for posterior in self._posteriors()])
 
-    def _by_target(self, compute: Callable[[Any], Any]) -> tuple[NDArray, ...]:
-        results = zip(*map(compute, self._posteriors()), strict=True)
+    def _by_target(
+        self, compute: Callable[[fitting.Fit], Any], solves: bool = True
+    ) -> tuple[NDArray, ...]:
+        """``solves`` tells whether triangular solves will be most of the work."""
+        with for_factorising(len(self.fits_[0].mode.centres)) if solves else nullcontext():
+            results = zip(*map(compute, self.fits_), strict=True)
         return tuple(
             (parts[0] if len(parts) == 1 else torch.stack(parts, -1)).numpy(force=True)
             for parts in results

@@ -71,6 +71,18 @@ def count(name: str, value: Any, least: int = 1) -> int:
     raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
 
 
+def choice(name: str, value: Any, options: tuple[Any, ...]) -> Any:
+    if not (value is None or isinstance(value, str)) or value not in options:
+        raise ValueError(f"{name} must be one of {options}, got {value!r}")
+    return value
+
+
+def probabilities(values: Any) -> NDArray:
+    if np.ndim(values) > 1 or not np.size(values):
+        raise ValueError(f"probabilities must be a flat list of at least one, got {values!r}")
+    return np.array([number("A probability", p, below=1) for p in np.atleast_1d(values).tolist()])
+
+
 def per_row(name: str, values: Any, n_rows: int) -> NDArray:
     """One non-negative number for each row; a single number stands for all."""
     if isinstance(values, Real):

@@ -1,12 +1,17 @@
-"""Running independent solves side by side, one core each."""
+"""Sharing the cores between thread pools, and running independent solves side by side.
+
+torch, NumPy and SciPy each have a pool whose threads spin when they are idle. Work that alternates
+between two pools can take ten times as long, so each piece of work leaves only one of them awake.
+"""
 
 import contextvars
+import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from threading import Lock
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import scipy.linalg  # noqa: F401 (its BLAS must be loaded before pools are looked up)
 import torch
@@ -35,27 +40,57 @@ def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) ->
     context = contextvars.copy_context()
     context.run(progress.cancellation.set, cancelled)
     share = torch.get_num_threads() // workers
-    pool = ThreadPoolExecutor(workers, initializer=_limit_this_thread, initargs=(share,))
-    try:
-        futures = [pool.submit(context.copy().run, function, item) for item in items]
-        for future in as_completed(futures):
-            future.result()
-        return [future.result() for future in futures]
-    finally:
-        cancelled.set()
-        pool.shutdown(cancel_futures=True)
+
+    def run(item: Item) -> Result:
+        with torch_threads(share):
+            return function(item)
+
+    with quiet_blas:
+        pool = ThreadPoolExecutor(workers)
+        try:
+            futures = [pool.submit(context.copy().run, run, item) for item in items]
+            for future in as_completed(futures):
+                future.result()
+            return [future.result() for future in futures]
+        finally:
+            cancelled.set()
+            pool.shutdown(cancel_futures=True)
 
 
 @cache
-def _pools(kind: str) -> ThreadpoolController:
-    return ThreadpoolController().select(user_api=kind)
+def _pools(kind: str) -> list:
+    return ThreadpoolController().select(user_api=kind).lib_controllers
 
 
-class _QuietBlas:
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Limit torch in the calling thread alone; ``torch.set_num_threads`` reaches new ones too."""
+    before = torch.get_num_threads()  # This also makes torch set a new thread's limit, first.
+    if count == before:
+        yield
+        return
+    set_mkl_threads = _mkl_limiter()
+    mkl_before = set_mkl_threads(count)
+    for pool in _pools("openmp"):
+        pool.set_num_threads(count)
+    try:
+        yield
+    finally:
+        set_mkl_threads(mkl_before)
+        for pool in _pools("openmp"):
+            pool.set_num_threads(before)
+
+
+@cache
+def _mkl_limiter() -> Callable[[int], int]:
+    """torch links MKL in, where threadpoolctl cannot see it. Without MKL there is nothing to do."""
+    return getattr(ctypes.CDLL(torch._C.__file__), "MKL_Set_Num_Threads_Local", int)
+
+
+class _BlasLimit:
     """A context in which NumPy's and SciPy's BLAS have one thread.
 
-    SciPy's optimisers wake that pool for tiny solves, and it then spins on the cores that torch
-    needs, at three times the cost. The limit is process-wide, so the last thread out lifts it.
+    That limit is process-wide, so the first thread in sets it and the last one out lifts it.
     """
 
     def __init__(self) -> None:
@@ -64,27 +99,48 @@ class _QuietBlas:
     def __enter__(self) -> None:
         with self._lock:
             if not self._inside:
-                self._limit = _pools("blas").select(threading_layer="pthreads").limit(limits=1)
+                own = (p for p in _pools("blas") if p.threading_layer == "pthreads")
+                self._before = [(pool, pool.get_num_threads()) for pool in own]
+                for pool, _ in self._before:
+                    pool.set_num_threads(1)
             self._inside += 1
 
     def __exit__(self, *error: object) -> None:
         with self._lock:
             self._inside -= 1
             if not self._inside:
-                self._limit.restore_original_limits()
+                for pool, count in self._before:
+                    pool.set_num_threads(count)
 
 
-quiet_blas = _QuietBlas()
-
-
-def _limit_this_thread(threads: int) -> Any:
-    """OpenMP's limit belongs to the calling thread; ``torch.set_num_threads`` is process-wide."""
-    torch.get_num_threads()  # torch sets a new thread's limit on first use, which must come first.
-    return _pools("openmp").limit(limits=threads)
+quiet_blas = _BlasLimit()
 
 
 @contextmanager
 def one_core() -> Iterator[None]:
     """Keep the calling thread's work on one core, so that its rounding is always the same."""
-    with _limit_this_thread(1), quiet_blas:
+    with torch_threads(1), quiet_blas:
         yield
+
+
+#: Below this many rows, handing a matrix from core to core costs more than sharing the work saves.
+_ONE_CORE_ROWS = 700
+#: From this many rows, a kernel's share of the work outweighs what two pools waste in turns.
+_BOTH_POOLS_ROWS = 6000
+
+
+@contextmanager
+def for_factorising(n_rows: int) -> Iterator[None]:
+    """Give the cores to SciPy's BLAS, which factorises; or only one, if torch has only one."""
+    with ExitStack() as limits:
+        if torch.get_num_threads() == 1 and not _factorising.get():
+            limits.enter_context(quiet_blas)
+        elif n_rows < _ONE_CORE_ROWS:
+            limits.enter_context(one_core())
+        elif n_rows < _BOTH_POOLS_ROWS:
+            limits.enter_context(torch_threads(1))
+        limits.callback(_factorising.reset, _factorising.set(True))
+        yield
+
+
+_factorising = contextvars.ContextVar("factorising", default=False)

@@ -4,7 +4,17 @@ from collections.abc import Iterable
 from typing import Any
 
 import gpytorch
+import numpy as np
 import torch
+from gpytorch.constraints import Interval
+from gpytorch.priors import Prior
+
+from kernelbench.kernels import Kernel
+from kernelbench.linalg.pairs import Pairs
+from kernelbench.linalg.rows import Rows
+from kernelbench.linalg.tiles import ALL
+
+_PROBE_ROWS = 4
 
 
 def code_name(code: Any) -> str:
@@ -31,3 +41,35 @@ class SuppliedCode:
         """Those that were handed over, and all inside them."""
         wholes = (item for item in self._code if isinstance(item, torch.nn.Module))
         return list(dict.fromkeys(module for whole in wholes for module in whole.modules()))
+
+
+@torch.no_grad()
+def probe(x: Rows, kernel: Kernel, mean: gpytorch.means.Mean | None = None) -> list[list[float]]:
+    """Some values of a kernel and a mean, by which ``verify`` can tell other code."""
+    some = x[:: -(-len(x) // _PROBE_ROWS)] if len(x) else None
+    if some is None:
+        return []
+    # Between the rows too, since a narrow kernel is 0 from any one row to another.
+    near = some.lerp(some.roll(1, 0), 1e-2) if all(k.continuous for k in kernel.walk()) else some
+    values = [kernel.bind(Pairs(near, some, "exact"))(ALL, ALL), *([mean(some)] if mean else [])]
+    return [each.ravel().tolist() for each in values]
+
+
+def verify(stored: Any, x: Rows, kernel: Kernel, mean: gpytorch.means.Mean | None = None) -> None:
+    for expected, found in zip(stored or (), probe(x, kernel, mean) if stored else (), strict=True):
+        if np.abs(np.subtract(found, expected)).max() > 1e-5 * np.abs(expected).max():
+            raise ValueError(
+                "The kernel or mean does not give the values that it gave when it was saved. Pass "
+                "the same code, or one that is built in the same way: load(path, code=[...])"
+            )
+
+
+def build_of(module: torch.nn.Module) -> str:
+    """The classes and bounds inside a module, which tell apart two that have the same name."""
+
+    def describe(part: torch.nn.Module) -> str:
+        if isinstance(part, Interval):
+            return str([bound.float().tolist() for bound in part])
+        return type(part).__name__
+
+    return " ".join(describe(part) for part in module.modules() if not isinstance(part, Prior))

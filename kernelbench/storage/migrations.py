@@ -60,6 +60,7 @@ def _estimator(node: dict[str, Any]) -> dict[str, Any]:
     output = _items(state.pop("_sklearn_output_config", {"items": []})).get("transform")
     fitted = {key[:-1]: state.pop(key) for key in list(state) if key.endswith("_")}
     if name == "GPRegressor":
+        parameters["hyperparameters"] = "likelihood"
         fitted["processes"] = [_target(p, fitted["per_row_noise"]) for p in fitted["processes"]]
     return {
         "type": name,
@@ -77,17 +78,25 @@ def _target(process: dict[str, Any], per_row_noise: bool) -> dict[str, Any]:
     if data["noise"] is not None and not per_row_noise:
         noise = noise | {"entry": 0}  # One known variance was stored once for each row.
     constant = {"form": "constant", "coefficients": [posterior["constant"]]}
-    return {
-        "x": _array(data["x"]),
-        "y": _array(data["y"]),
+    mode = {
         "kernel": posterior["kernel"],
         "mean": constant if data["constant_mean"] else {"form": "zero", "coefficients": []},
         "noise_variance": noise,
         "noise_is_learned": data["noise"] is None,
-        "inducing_rows": posterior["inner_factor"] and _array(posterior["basis"]),
+        "warp": None,
         "coefficients": _array(posterior["weights"]),
         "log_marginal_likelihood": posterior["log_likelihood"],
         "jitter": posterior["jitter"],
+        "probe": None,
+    }
+    return {
+        "x": _array(data["x"]),
+        "y": _array(data["y"]),
+        "rows": None,
+        "inducing_rows": posterior["inner_factor"] and _array(posterior["basis"]),
+        "mode": mode,
+        "draws": [],
+        "uncertain_mean": False,
         "history": [evaluation["items"] for evaluation in process["history"]],
     }
 
@@ -105,7 +114,13 @@ def _kernel(node: dict[str, Any]) -> dict[str, Any]:
 
 
 def _gpytorch_kernel(node: dict[str, Any]) -> dict[str, Any]:
-    module = {"type": "module", "name": node["name"], "state": node["values"], "held": []}
+    module = {
+        "type": "module",
+        "name": node["name"],
+        "build": None,
+        "state": node["values"],
+        "held": [],
+    }
     return {"type": "kernel", "name": "from_gpytorch", "parameters": {"module": module}}
 
 
@@ -118,7 +133,7 @@ def _splitter(node: dict[str, Any]) -> dict[str, Any]:
 
 def _expansion(node: dict[str, Any]) -> dict[str, Any]:
     blocks = [{key: g[key] for key in ("machines", "coefficients")} for g in node["groups"]]
-    return {"centres": _array(node["support"]), "blocks": blocks}
+    return {"centres": _array(node["support"]), "blocks": blocks, "probe": None}
 
 
 def _series(node: dict[str, Any]) -> dict[str, Any]:

@@ -26,13 +26,15 @@ from kernelbench.models.series.times import Series
 from kernelbench.models.svm.estimators import SVC, SVR
 from kernelbench.models.svm.mkl import MKLClassifier, MKLRegressor
 from kernelbench.models.svm.search import SVCCV, SVRCV
-from kernelbench.solvers.gp import means
+from kernelbench.solvers.gp import means, warps
 from kernelbench.solvers.gp.exact import ExactPosterior
 from kernelbench.solvers.gp.fitting import Fit
 from kernelbench.solvers.gp.likelihoods import ConstantNoise, PerRowNoise
 from kernelbench.solvers.gp.model import GP
+from kernelbench.solvers.gp.posterior import Posterior
 from kernelbench.solvers.gp.sparse import SparsePosterior
 from kernelbench.solvers.svm.functions import Coefficients, KernelExpansion, LinearFunction
+from kernelbench.storage.code import probe, verify
 from kernelbench.storage.values import Parts
 
 
@@ -56,7 +58,11 @@ def _write_function(function: KernelExpansion | LinearFunction) -> dict[str, Any
     if isinstance(function, LinearFunction):
         return {"weights": function.weights}
     blocks = [{"machines": b.machines, "coefficients": b.values} for b in function.blocks]
-    return {"centres": _write_rows(function.centres), "blocks": blocks}
+    return {
+        "centres": _write_rows(function.centres),
+        "blocks": blocks,
+        "probe": probe(function.centres, function.kernel),
+    }
 
 
 def _read_function(stored: dict[str, Any], model: Any) -> KernelExpansion | LinearFunction:
@@ -64,7 +70,8 @@ def _read_function(stored: dict[str, Any], model: Any) -> KernelExpansion | Line
     if "weights" in stored:
         return LinearFunction(kernel, stored["weights"], model.intercept_)
     blocks = [Coefficients(b["machines"], b["coefficients"]) for b in stored["blocks"]]
-    return KernelExpansion(model.kernel_, _read_rows(stored["centres"]), blocks, model.intercept_)
+    verify(stored["probe"], centres := _read_rows(stored["centres"]), model.kernel_)
+    return KernelExpansion(model.kernel_, centres, blocks, model.intercept_)
 
 
 def _write_mean(mean: Mean) -> Any:
@@ -86,26 +93,36 @@ def _read_mean(stored: Any, n_columns: int) -> Mean:
     return mean
 
 
-def _write_target(fit: Fit) -> dict[str, Any]:
-    posterior, gp = fit.posterior, fit.posterior.gp
-    noise, sparse = gp.likelihood.noise.numpy(force=True), isinstance(posterior, SparsePosterior)
+def _write_warp(warp: warps.Warp) -> Any:
+    if not isinstance(warp, warps.Power):
+        return warp.name
+    where = {"shift": warp.shift, "unit": warp.unit, "positive": warp.needs_positive}
+    return {"power": warp.power.item(), **where}
+
+
+def _read_warp(stored: Any) -> warps.Warp:
+    if isinstance(stored, dict):
+        return warps.Power(stored["shift"], stored["unit"], stored["positive"], stored["power"])
+    return {None: warps.Warp, "log": warps.Log}[stored]()
+
+
+def _write_posterior(posterior: Posterior) -> dict[str, Any]:
+    gp = posterior.gp
+    noise = gp.likelihood.noise.numpy(force=True)
     return {
-        "x": _write_rows(posterior.data.x),
-        "y": posterior.data.y,
         "kernel": gp.kernel,
         "mean": _write_mean(gp.mean),
         "noise_variance": noise if isinstance(gp.likelihood, PerRowNoise) else noise.item(),
         "noise_is_learned": gp.likelihood.is_learned,
-        "inducing_rows": _write_rows(posterior.centres) if sparse else None,
+        "warp": _write_warp(gp.warp),
         "coefficients": posterior.weights.numpy(force=True),
         "log_marginal_likelihood": posterior.log_likelihood,
         "jitter": posterior.jitter,
-        "history": [list(evaluation) for evaluation in fit.history],
+        "probe": probe(posterior.data.x, gp.kernel, gp.mean),
     }
 
 
-def _read_target(stored: dict[str, Any], model: Any) -> Fit:
-    data = Sample(_read_rows(stored["x"]), stored["y"], names=validation.column_names(model))
+def _read_posterior(stored: dict[str, Any], data: Sample, inducing: Any) -> Posterior:
     noise = stored["noise_variance"]
     gp = GP(
         stored["kernel"],
@@ -113,12 +130,37 @@ def _read_target(stored: dict[str, Any], model: Any) -> Fit:
         PerRowNoise(as_tensor(noise))
         if np.ndim(noise)
         else ConstantNoise(noise, stored["noise_is_learned"]),
+        _read_warp(stored["warp"]),
     )
+    verify(stored["probe"], data.x, gp.kernel, gp.mean)
     common = as_tensor(stored["coefficients"]), stored["log_marginal_likelihood"], stored["jitter"]
+    if inducing is None:
+        return ExactPosterior(gp, data, *common)
+    return SparsePosterior(gp, data, *common, as_tensor(inducing))
+
+
+def _write_target(fit: Fit) -> dict[str, Any]:
+    mode = fit.mode
+    return {
+        "x": _write_rows(mode.data.x),
+        "y": mode.data.y,
+        "rows": fit.rows,
+        "inducing_rows": _write_rows(mode.centres) if isinstance(mode, SparsePosterior) else None,
+        "mode": _write_posterior(mode),
+        "draws": [_write_posterior(draw) for draw in fit.draws],
+        "uncertain_mean": fit.uncertain_mean,
+        "history": [list(evaluation) for evaluation in fit.history],
+    }
+
+
+def _read_target(stored: dict[str, Any], model: Any) -> Fit:
+    data = Sample(_read_rows(stored["x"]), stored["y"], names=validation.column_names(model))
+    mode, *draws = (
+        _read_posterior(each, data, stored["inducing_rows"])
+        for each in (stored["mode"], *stored["draws"])
+    )
     history = [(run, objective) for run, objective in stored["history"]]
-    if stored["inducing_rows"] is None:
-        return Fit(ExactPosterior(gp, data, *common), history)
-    return Fit(SparsePosterior(gp, data, *common, as_tensor(stored["inducing_rows"])), history)
+    return Fit(mode, draws, stored["uncertain_mean"], history, stored["rows"])
 
 
 _FUNCTION = Conversion("function_", _write_function, _read_function)

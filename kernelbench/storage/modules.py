@@ -12,10 +12,11 @@ from torch.nn import Module
 
 from kernelbench.kernels import Kernel, registry
 from kernelbench.kernels.adapters import FromGPyTorch, Function
+from kernelbench.kernels.calls import deterministic
 from kernelbench.kernels.columns import are_names
 from kernelbench.kernels.fields import REQUIRED
 from kernelbench.kernels.parameters import ByName, has_own_constructor
-from kernelbench.storage.code import SuppliedCode, code_name
+from kernelbench.storage.code import SuppliedCode, build_of, code_name
 from kernelbench.storage.state import parameter_names, read_state, write_state
 from kernelbench.storage.values import Parts
 
@@ -42,7 +43,11 @@ def take_apart(value: Any) -> Parts | None:
             lower, upper = value
             return "constraint", {"lower": lower, "upper": upper, "enforced": value.enforced}
         case gpytorch.kernels.Kernel() | gpytorch.means.Mean():
-            return "module", {"name": code_name(value), **_state_fields(value)}
+            return "module", {
+                "name": code_name(value),
+                "build": build_of(value),
+                **_state_fields(value),
+            }
     return None
 
 
@@ -66,6 +71,7 @@ def _kernel_fields(kernel: Kernel) -> dict[str, Any]:
         "positions": kernel.positions if are_names(kernel.columns) else None,
         "priors": [{"name": name, "on": on.name, "prior": prior} for name, prior, on in priors],
         "constraints": {n: c for n, field in declared if (c := field._constraint(kernel))},
+        "build": has_own_constructor(type(kernel)) and build_of(kernel),
         **_state_fields(kernel),
     }
     return {
@@ -91,10 +97,11 @@ def _kernel(
     positions: list[int] | None = None,
     priors: Any = (),
     constraints: Any = (),
+    build: str | None = None,
     state: Any = (),
     held: Any = (),
 ) -> Kernel:
-    kernel = _built(code, name, parameters).double()
+    kernel = deterministic(_built(code, name, parameters, build).double())
     for hyperparameter, constraint in dict(constraints).items():
         kernel.register_constraint(kernel._hyperparameters[hyperparameter].raw_name, constraint)
     if constraints:
@@ -103,12 +110,14 @@ def _kernel(
         kernel.positions = positions
     for each in priors:
         kernel.register_prior(each["name"], each["prior"], each["on"])
+    if build not in (None, build_of(kernel)):
+        raise _needs_instance(name)
     return _restored(kernel, name, dict(state), held)
 
 
-def _built(code: SuppliedCode, name: str, parameters: dict[str, Any]) -> Kernel:
+def _built(code: SuppliedCode, name: str, parameters: dict[str, Any], build: str | None) -> Kernel:
     """From its class or, if that has a constructor of the user's, perhaps from an instance."""
-    for instance in code.modules():
+    for instance in sorted(code.modules(), key=lambda module: build_of(module) != build):
         is_named = registry.name_of(type(instance)) == name
         if is_named and isinstance(instance, Kernel) and has_own_constructor(type(instance)):
             return instance.with_params(**parameters)
@@ -123,16 +132,19 @@ def _built(code: SuppliedCode, name: str, parameters: dict[str, Any]) -> Kernel:
         raise _needs_instance(name) from error
 
 
-def _module(code: SuppliedCode, name: str, state: dict[str, Any], held: list[str]) -> Any:
+def _module(
+    code: SuppliedCode, name: str, build: str | None, state: dict[str, Any], held: list[str]
+) -> Any:
     named = [module for module in code.modules() if code_name(module) == name]
     matches = [module for module in named if parameter_names(module) <= state.keys()]
+    matches = [module for module in matches if build_of(module) == build] or matches
     # If the file holds all of a module's state, any that matches will do.
     if len(matches) > 1 and any(read_state(match).keys() - state.keys() for match in matches):
         raise ValueError(f"Several of the modules passed in are {name}; they cannot be told apart")
     template = matches[0] if matches else code.named(name)
     if isinstance(template, type):
         raise _needs_instance(name)
-    return _restored(copy.deepcopy(template).double(), name, state, held)
+    return _restored(deterministic(copy.deepcopy(template).double()), name, state, held)
 
 
 def _restored(module: Any, name: str, state: dict[str, Any], held: list[str]) -> Any:

@@ -66,7 +66,8 @@ def parameter_names(root: Module) -> set[str]:
         for field in module._hyperparameters.values()
     }
     own = {p + name for p, m in _modules(root) for name, _ in m.named_parameters(recurse=False)}
-    return own - declared
+    # A parameter that two modules share is listed once.
+    return (own & dict(root.named_parameters()).keys()) - declared
 
 
 def _modules(module: Module, prefix: str = "", is_root: bool = True) -> Iterator[tuple[str, Any]]:

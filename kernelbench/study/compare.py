@@ -180,7 +180,10 @@ def _predict(fitted: Fitted, table: pd.DataFrame) -> dict[str, Any]:
     if "return_std" in inspect.signature(last_step.predict).parameters:
         mean, std = map(np.ravel, model.predict(X, return_std=True))
         half = ndtri((1 + metrics.LEVEL) / 2) * std
-        return {"predicted": mean, "std": std, "lower": mean - half, "upper": mean + half}
+        lower, upper = mean - half, mean + half
+        if hasattr(model, "predict_interval"):
+            lower, upper = model.predict_interval(X, level=metrics.LEVEL)
+        return {"predicted": mean, "std": std, "lower": lower, "upper": upper}
     predicted, search = np.ravel(model.predict(X)), fitted.search or model
     if len(getattr(search, "residuals_", ())) * (1 - metrics.LEVEL) < 1:
         return {"predicted": predicted}

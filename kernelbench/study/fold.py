@@ -83,7 +83,7 @@ class Fold:
         policy = self.policy.of(rows)
         if policy.n_groups < 2 + policy.ordered:
             policy = FoldPolicy(np.arange(len(rows)), policy.ordered, policy.classes)
-        splits = policy.folds(min(INNER_FOLDS, policy.n_groups - policy.ordered), self.seed)
+        splits = policy.folds(min(INNER_FOLDS, policy.n_groups - policy.ordered), self.seed % 2**31)
         if policy.classes is not None:
             splits = [split for split in splits if len(np.unique(self.y[rows][split[0]])) > 1]
         if not splits:
@@ -97,13 +97,3 @@ class Fold:
         rows = self.some(count)
         plain, powered = (score(self.scaled(p).rows(rows), rows) for p in (False, True))
         return powered > plain
-
-    def distinct(self, rows: NDArray) -> NDArray:
-        """Exact repeats make a likelihood rise without end as the noise goes to 0."""
-        return rows[
-            ~self.table[self.columns]
-            .iloc[rows]
-            .assign(**{"\0": self.y[rows]})
-            .duplicated()
-            .to_numpy()
-        ]

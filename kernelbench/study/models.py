@@ -31,9 +31,8 @@ def _shared_gp(fold: Fold) -> tuple[Fitted, float]:
     started = time.perf_counter()
 
     def evidence(X: NDArray, rows: NDArray) -> float:
-        kept = np.isin(rows, fold.distinct(rows))
-        kernel = kernels.Matern().for_data(X)
-        return GPRegressor(kernel).fit(X[kept], fold.y[rows][kept]).log_marginal_likelihood_value_
+        model = GPRegressor(hyperparameters="mode").fit(X, fold.y[rows])
+        return model.history_["objective"].max()
 
     power = fold.power_helps(evidence, CHOOSING_ROWS)
     fitted = _gp(fold, None, fold.scaled(power))
@@ -43,16 +42,13 @@ def _shared_gp(fold: Fold) -> tuple[Fitted, float]:
 
 
 def _gp(fold: Fold, kernel: Any, inputs: Inputs) -> Fitted:
-    rows = fold.distinct(np.arange(len(fold.y)))
     large = len(fold.y) > EXACT_ROWS
     model = GPRegressor(
         kernel,
         random_state=fold.seed,
         tune_rows=EXACT_ROWS if large else TUNING_ROWS,
         inducing=INDUCING_ROWS if large else None,
-    ).fit(inputs.rows(rows), fold.y[rows])
-    if len(repeats := np.setdiff1d(np.arange(len(fold.y)), rows)):
-        model.append(inputs.rows(repeats), fold.y[repeats])
+    ).fit(inputs.train, fold.y)
     return Fitted(model, inputs, {"kernel": model.kernel_, "noise_variance": model.noise_variance_})
 
 
@@ -96,8 +92,8 @@ def svr_gp_kernel(fold: Fold) -> Fitted:
     shared, seconds = _shared_gp(fold)
     # Relative to the target's variance, the GP's amplitude puts C on the usual scale.
     learned = shared.model.kernel_
-    amplitude = max(1.0, learned.amplitude.item() / (fold.y.var() or 1.0))
-    fitted = _tuned_svm(fold, [amplitude * learned.kernel], shared.inputs)
+    amplitude = sum(term.amplitude.item() for term in learned.terms())
+    fitted = _tuned_svm(fold, [1 / min(amplitude, fold.y.var() or 1.0) * learned], shared.inputs)
     fitted.chosen["power"] = shared.chosen["power"]
     fitted.borrowed_seconds = seconds * reused
     return fitted

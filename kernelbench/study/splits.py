@@ -48,7 +48,7 @@ def plan_splits(data: Dataset, cv: Any, repeats: int, seed: int) -> Protocol:
             f"This study needs at least 10 rows and {needed} {kind}; "
             f"there are {len(groups)} and {n_groups}"
         )
-    seeds = range(seed, seed + repeats)
+    seeds = np.arange(repeats) + seed % 2**31  # scikit-learn's have 32 bits.
     if isinstance(cv, Integral):
         splits, shape = [split for s in seeds for split in policy.folds(int(cv), s)], f"{cv} folds"
     else:

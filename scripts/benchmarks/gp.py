@@ -4,10 +4,9 @@ Usage: python scripts/benchmarks/gp.py [fits [DATA[:KERNEL] ...] | floor | predi
 """
 
 import math
-import signal
 import time
 import warnings
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gp_peers
@@ -23,7 +22,7 @@ from common import (
     standardised_split,
     timed,
 )
-from linear_operator.utils.errors import NotPSDError
+from gp_peers import PEERS, within
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 from sklearn.gaussian_process import GaussianProcessRegressor
@@ -32,34 +31,12 @@ from sklearn.metrics import root_mean_squared_error
 
 import kernelbench as kb
 
+#: The peers have no priors, so neither do these fits.
+LikelihoodGP = partial(kb.GPRegressor, hyperparameters="likelihood")
 KERNELS = {"rbf": "rbf", "matern": "matern", "composite": "rbf + matern(1.5) + linear"}
-PEERS = {
-    "GPyTorch": gp_peers.fit_gpytorch,
-    "GPy": gp_peers.fit_gpy,
-    "scikit-learn": gp_peers.fit_sklearn,
-}
 #: Once one peer has finished, the others are stopped after this many seconds or this many times
 #: ours, whichever is longer. The ratio is then a lower bound, unless a finished peer was faster.
 PATIENCE_SECONDS, PATIENCE_RATIO = 45, 3.5
-
-
-def within(seconds: float, fit: Callable[..., float], *arguments: Any) -> tuple[float, float, str]:
-    """A peer's time, its log likelihood, and both as text."""
-
-    def stop(*_: object) -> None:
-        raise TimeoutError
-
-    signal.signal(signal.SIGALRM, stop)
-    signal.alarm(0 if math.isinf(seconds) else math.ceil(seconds))
-    try:
-        taken, likelihood = timed(fit, *arguments)
-    except TimeoutError:
-        return seconds, -math.inf, f"stopped at {seconds:.0f}"
-    except NotPSDError:
-        return math.inf, -math.inf, "failed"
-    finally:
-        signal.alarm(0)
-    return taken, likelihood, f"{taken:.1f} ({likelihood:.1f})"
 
 
 def fits(*names: str) -> None:
@@ -69,7 +46,7 @@ def fits(*names: str) -> None:
         name, _, only = choice.partition(":")
         X, _, y, _ = standardised_split(name, 4000 if name == "kin8nm" else 0.8)
         for label in [only] if only else KERNELS:
-            seconds, model = timed(kb.GPRegressor(KERNELS[label], mean="zero").fit, X, y)
+            seconds, model = timed(LikelihoodGP(KERNELS[label], mean="zero").fit, X, y)
             ours, patience = model.log_marginal_likelihood_value_, math.inf
             results = []
             for fit in PEERS.values():
@@ -88,7 +65,7 @@ def fits(*names: str) -> None:
 def floor() -> None:
     """A whole fit's time for each evaluation, which includes the final conditioning."""
     X, _, y, _ = standardised_split("kin8nm", 4000)
-    seconds, model = timed(kb.GPRegressor().fit, X, y)
+    seconds, model = timed(LikelihoodGP().fit, X, y)
     matrix = np.asfortranarray(model.kernel_.gram(X) + model.noise_variance_ * np.eye(len(X)))
     work = matrix.copy("F")
 
@@ -125,13 +102,13 @@ def report(
 
 
 def kin40k() -> None:
-    report("kin40k", kb.GPRegressor(tune_rows=3000), *standardised_split("kin40k", 25_600))
+    report("kin40k", LikelihoodGP(tune_rows=3000), *standardised_split("kin40k", 25_600))
 
 
 def sparse() -> None:
     """GPyTorch's SGPR gets the same kernel, start, optimiser and number of iterations."""
     X, X_test, y, y_test = split = standardised_split("casp")
-    seconds = report("CASP, inducing=1000", kb.GPRegressor(inducing=1000), *split)
+    seconds = report("CASP, inducing=1000", LikelihoodGP(inducing=1000), *split)
     start = time.perf_counter()
     peer = gp_peers.PlainModel(X, y, None, gpytorch.means.ConstantMean())
     base = gp_peers.gpytorch_kernel("matern", X.shape[1])
@@ -155,7 +132,7 @@ def million() -> None:
         random = np.random.default_rng(0)
         X = random.normal(size=(n, 5))
         y = np.sin(X).sum(1) + random.normal(0, 0.1, n)
-        seconds, model = timed(kb.GPRegressor(inducing=200, max_iter=3).fit, X, y)
+        seconds, model = timed(LikelihoodGP(inducing=200, max_iter=3).fit, X, y)
         each = seconds / len(model.history_)
         print_row(f"{n:,}", f"{each:.2f}", f"{each * 1e6 / n:.1f}", f"{peak_gigabytes():.2f}")
 

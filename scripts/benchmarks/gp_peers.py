@@ -4,12 +4,17 @@ Each function takes standardised data, fits a zero-mean model, and returns its l
 "composite" is RBF + Matérn 3/2 + linear, each with its own amplitude.
 """
 
+import math
+import signal
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import gpytorch
 import numpy as np
 import torch
+from common import timed
+from linear_operator.utils.errors import NotPSDError
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 from sklearn.gaussian_process import GaussianProcessRegressor
@@ -101,3 +106,29 @@ def gpytorch_kernel(name: str, d: int) -> Any:
 
 def fit_gpytorch(name: str, X: NDArray, y: NDArray) -> float:
     return PlainModel(X, y, gpytorch_kernel(name, X.shape[1])).fit()
+
+
+PEERS = {
+    "GPyTorch": fit_gpytorch,
+    "GPy": fit_gpy,
+    "scikit-learn": fit_sklearn,
+}
+
+
+def within(seconds: float, fit: Callable[..., float], *arguments: Any) -> tuple[float, float, str]:
+    """A peer's time, its log likelihood, and both as text."""
+
+    def stop(*_: object) -> None:
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, stop)
+    signal.alarm(0 if math.isinf(seconds) else math.ceil(seconds))
+    try:
+        taken, likelihood = timed(fit, *arguments)
+    except TimeoutError:
+        return seconds, -math.inf, f"stopped at {seconds:.0f}"
+    except NotPSDError:
+        return math.inf, -math.inf, "failed"
+    finally:
+        signal.alarm(0)
+    return taken, likelihood, f"{taken:.1f} ({likelihood:.1f})"

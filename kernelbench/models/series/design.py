@@ -47,7 +47,7 @@ def fit_design(inputs: NDArray, y: NDArray, seasons: Sequence[Candidate]) -> GPR
         covariates = slice(1, None)
         terms.append(around_trend / width * Linear(columns=covariates))
         terms.append(around_trend / 10 * RBF(np.sqrt(width), columns=covariates))
-    return GPRegressor(Sum(terms)).fit(inputs, y)
+    return GPRegressor(Sum(terms), hyperparameters="likelihood").fit(inputs, y)
 
 
 def search_design(inputs: NDArray, y: NDArray, rows: NDArray, dated: bool) -> GPRegressor:

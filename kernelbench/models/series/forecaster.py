@@ -150,7 +150,7 @@ class Forecaster(validation.KernelEstimator):
         ndarray of shape (n_times, n_probabilities)
         """
         inputs = self._inputs(t, X)
-        scores = ndtri([validation.number("A probability", p, below=1) for p in probabilities])
+        scores = ndtri(validation.probabilities(probabilities))
         mean, std = self.gp_.predict(inputs, return_std=True)
         return self._from_model_scale(mean[:, None] + std[:, None] * scores)
 

@@ -5,80 +5,86 @@ With C = K + noise, r = y - mean and α = C⁻¹r, the log marginal likelihood i
     -½ (rᵀα + log|C| + n log 2π)
 
 and its gradient in C is W / 2, for W = ααᵀ - C⁻¹. So autograd never sees the factorisation: W is
-formed in place, and sent back through the modules one tile of the lower triangle at a time.
+formed in place, and sent back through the modules one tile of a triangle at a time.
+
+Integrating out a linear mean Hb adds -½ log|HᵀC⁻¹H|, and to W adds C⁻¹H (HᵀC⁻¹H)⁻¹ HᵀC⁻¹.
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from kernelbench import memory, progress
+from kernelbench.kernels.gradients import Piece, TiledKernel, add_up, backward
 from kernelbench.kernels.roles import Learnable
 from kernelbench.kernels.sample import Sample
-from kernelbench.linalg import cholesky
+from kernelbench.linalg import blas, cholesky
 from kernelbench.linalg.pairs import Pairs
 from kernelbench.linalg.rows import Rows, as_tensor, take_rows
-from kernelbench.linalg.tiles import fill, lower_tiles, zeros
-from kernelbench.solvers.gp.inference import backward
+from kernelbench.linalg.tiles import fill, upper_tiles, zeros
 from kernelbench.solvers.gp.means import MeanFit
 from kernelbench.solvers.gp.model import GP
+from kernelbench.solvers.gp.posterior import Factors
 
-#: Up to this many rows, keeping the tiles' autograd graphs is cheaper than computing them twice.
-_KEEP_GRAPH_ROWS = 1500
-_CACHE_BYTES = 2**30
+#: Up to this many rows, keeping the kernel's tiles is cheaper than computing them twice.
+_KEEP_TILES_ROWS = 1500
 
 
 def require_memory(n: int, device: torch.device, copies: int = 1) -> None:
+    free = None
+    if device.type == "cuda":
+        # Blocks that torch has cached are free too, though the driver counts them as used.
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        free = torch.cuda.mem_get_info(device)[0] + cached
     memory.require(
         8 * n * (copies * n + 2000),
         f"An exact Gaussian process on {n:,} rows",
         "Set inducing=m for a sparse approximation. tune_rows=m makes an exact fit quicker, but "
         "not smaller.",
-        free=torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else None,
+        free,
     )
 
 
 class Exact:
-    """Reuses its matrix for as long as it is given the same model and data."""
+    """Reuses its workspace for as long as it is given the same model and data.
 
-    def __init__(self) -> None:
+    Parameters
+    ----------
+    integrate_mean : bool
+        Whether the evidence integrates a linear mean's coefficients out, or takes the best.
+    """
+
+    def __init__(self, integrate_mean: bool = False) -> None:
+        self._integrate_mean = integrate_mean
         self._workspace: _Workspace | None = None
 
     def evidence(self, gp: GP, data: Sample) -> float:
         work = self._workspace_for(gp, data)
-        block = gp.kernel.bind(work.pairs)
-        kept = [block(*tile) for tile in work.tiles] if len(data) <= _KEEP_GRAPH_ROWS else None
-        variances, columns = gp.likelihood.variances(data), work.mean_fit.columns()
-        work.factorise(variances, kept)
-        alpha, value, _ = _solve(work.matrix, work.mean_fit, columns)
-        inverse = cholesky.invert_in_place(work.matrix)
-
-        def gradient_in(rows: slice, columns: slice) -> Tensor:
-            # An entry below the diagonal blocks stands for its mirror image too.
-            tile = torch.addr(inverse[rows, columns], alpha[rows], alpha[columns], beta=-1)
-            if rows.start == columns.start:
-                tile[: tile.shape[1]] /= 2
-            return tile
-
-        values = [variances, columns[:, 0]]
-        gradients = [(alpha.square() - inverse.diagonal()) / 2, -alpha]
-        if kept and kept[0].requires_grad:
-            values, gradients = values + kept, gradients + [gradient_in(*t) for t in work.tiles]
-        backward(values, gradients)
-        if not kept and gp.kernel.is_learnable:
-            for tile in work.tiles:
-                progress.checkpoint()
-                backward([block(*tile)], [gradient_in(*tile)])
+        columns, log_jacobian = work.mean_fit.targets()
+        with torch.no_grad():
+            work.factorise(differentiable=True)
+            solved = _solve(work.factor, work.mean_fit, columns)
+            value, outer = solved.log_likelihood + log_jacobian.item(), solved.alpha[:, None]
+            if self._integrate_mean and columns.shape[1] > 1:
+                root = solved.forms[1:, 1:].clone()
+                if not cholesky.cholesky_in_place(root):
+                    return math.nan
+                value -= math.fsum(map(math.log, root.diagonal().tolist()))
+                outer = torch.cat([outer, cholesky.whiten(root, solved.columns[:, 1:])], 1)
+            in_variances = work.send_gradient(outer)
+        work.likelihood.backward(data, in_variances)
+        if columns.requires_grad:
+            backward([columns[:, 0], log_jacobian], [-solved.alpha, log_jacobian.new_ones(())])
         return value
 
     @torch.no_grad()
     def condition(self, gp: GP, data: Sample) -> "ExactPosterior":
-        work, self._workspace = self._workspace_for(gp, data), None
-        jitter = work.factorise(gp.likelihood.variances(data))
-        return _posterior(gp, data, work.matrix, jitter, work.mean_fit)
+        work = self._workspace_for(gp, data)
+        jitter = work.factorise(differentiable=False)
+        return _posterior(gp, data, work.give_up_factor(), jitter, work.mean_fit)
 
     def learnables(self) -> list[Learnable]:
         return []
@@ -92,102 +98,148 @@ class Exact:
 
 
 class _Workspace:
-    def __init__(self, gp: GP, data: Sample) -> None:
-        self.gp, self.data, self.mean_fit = gp, data, MeanFit(gp.mean, data)
-        self.matrix = zeros(len(data), len(data), data.x.device)
-        self.tiles = list(lower_tiles(len(data)))
-        constant_parts = sum(not k.parts and not k.is_learnable for k in gp.kernel.walk())
-        fits = 5 * constant_parts * len(data) ** 2 <= _CACHE_BYTES
-        self.pairs = Pairs(data.x, data.x, cache={} if fits and constant_parts else None)
+    """The upper triangle of ``matrix`` holds C, then its factor, then its inverse.
 
-    @torch.no_grad()
-    def factorise(self, variances: Tensor, kept: list[Tensor] | None = None) -> float:
-        """Put C's Cholesky factor in ``matrix``, and return the jitter that it took."""
+    Its transpose, ``factor``, is then the column-major lower triangle that LAPACK does best on.
+    """
+
+    def __init__(self, gp: GP, data: Sample) -> None:
+        self.gp, self.data, self.likelihood = gp, data, gp.likelihood
+        self.mean_fit = MeanFit(gp.mean, gp.warp, data)
+        self._keeps_tiles = len(data) <= _KEEP_TILES_ROWS
+        self._kernel = TiledKernel(gp.kernel, data.x, self._keeps_tiles)
+        self._learns_kernel = gp.kernel.is_learnable
+        self._tiles = upper_tiles(len(data), data.x.device.type == "cpu")
+        self._kept: list[list[Piece]] = []
+        self._views: list[Tensor] = []
+
+    def factorise(self, differentiable: bool, jitter: float = 0.0) -> float:
+        """Returns the jitter that it took, beyond any that is given."""
+        if not self._views:
+            matrix = zeros(len(self.data), len(self.data), self.data.x.device)
+            self.factor, self._diagonal = matrix.T, matrix.diagonal()
+            self._views = [matrix[tile] for tile in self._tiles]
+        self._kernel.refresh(differentiable)
+        variances = self.likelihood.variances(self.data)
 
         def refill() -> None:
-            if kept is None:
-                block = self.gp.kernel.bind(self.pairs)
-            for number, tile in enumerate(self.tiles):
+            self._kept = []
+            for tile, view in zip(self._tiles, self._views, strict=True):
                 progress.checkpoint()
-                self.matrix[tile] = block(*tile) if kept is None else kept[number]
-            self.matrix.diagonal().add_(variances)
+                add_up(pieces := self._kernel.pieces(*tile), out=view)
+                if differentiable and self._keeps_tiles:
+                    self._kept.append(pieces)
+            self._diagonal.add_(variances + jitter if jitter else variances)
 
-        return cholesky.cholesky_with_jitter(self.matrix, refill)
+        return cholesky.cholesky_with_jitter(self.factor, refill)
+
+    def send_gradient(self, outer: Tensor) -> Tensor:
+        """Send W / 2 to the kernel, for W = outer outerᵀ - C⁻¹, and return its diagonal."""
+        cholesky.invert_in_place(self.factor)
+        in_variances = torch.linalg.vecdot(outer, outer).sub_(self._diagonal).div_(2)
+        for number, (rows, columns) in enumerate(self._tiles if self._learns_kernel else ()):
+            progress.checkpoint()
+            # An entry above the diagonal stands for its mirror image too.
+            gradient = self._views[number].clone(memory_format=torch.contiguous_format)
+            blas.multiply_into(gradient, outer[rows], outer[columns].T, beta=-1)
+            if rows.start == columns.start:
+                gradient.triu_().diagonal().copy_(in_variances[rows])
+            for piece in self._kept[number] if self._kept else self._kernel.pieces(rows, columns):
+                piece.backward(gradient)
+        self._kernel.finish()
+        self._kept = []
+        return in_variances
+
+    def give_up_factor(self) -> Tensor:
+        factor, self._views = self.factor, []
+        del self.factor, self._diagonal
+        return factor
 
 
-@torch.no_grad()
-def _solve(factor: Tensor, mean_fit: MeanFit, columns: Tensor) -> tuple[Tensor, float, Tensor]:
-    """α, the log marginal likelihood, and the mean's ``combination``."""
+class _Solved(NamedTuple):
+    #: C⁻¹ columns, and columnsᵀ times that.
+    columns: Tensor
+    forms: Tensor
+    combination: Tensor
+    alpha: Tensor
+    #: On the warped scale, at the mean's best coefficients.
+    log_likelihood: float
+
+
+def _solve(factor: Tensor, mean_fit: MeanFit, columns: Tensor) -> _Solved:
     solved = cholesky.solve(factor, columns)
-    combination = mean_fit.combination(columns.T @ solved)
+    forms = columns.T @ solved
+    combination = mean_fit.combination(forms)
     alpha = solved @ combination
-    misfit = (columns @ combination @ alpha / 2 + factor.diagonal().log().sum()).item()
-    return alpha, -misfit - len(alpha) * math.log(2 * math.pi) / 2, combination
+    misfit = (columns @ combination @ alpha).item() / 2 + factor.diagonal().log().sum().item()
+    value = -misfit - len(alpha) * math.log(2 * math.pi) / 2
+    return _Solved(solved, forms, combination, alpha, value)
+
+
+def _factors(factor: Tensor, mean_fit: MeanFit, solved: _Solved) -> Factors:
+    return Factors([(-1, factor)], mean_fit, solved.columns[:, 1:], solved.forms[1:, 1:])
 
 
 def _posterior(
     gp: GP, data: Sample, factor: Tensor, jitter: float, mean_fit: MeanFit
 ) -> "ExactPosterior":
-    alpha, value, combination = _solve(factor, mean_fit, mean_fit.columns())
-    mean_fit.keep(combination)
-    return ExactPosterior(gp, data, alpha, value, jitter, factor)
+    columns, log_jacobian = mean_fit.targets()
+    solved = _solve(factor, mean_fit, columns)
+    mean_fit.keep(solved.combination)
+    value, factors = solved.log_likelihood + log_jacobian.item(), _factors(factor, mean_fit, solved)
+    return ExactPosterior(gp.snapshot(), data, solved.alpha, value, jitter, factors)
 
 
 @dataclass(eq=False)
 class ExactPosterior:
-    """The correction to the prior covariance is -aᵀa, for a = L⁻¹ k(centres, x) and LLᵀ = C."""
+    """Its centres are the training rows, its weights are α, and its one triangle is C's factor."""
 
     gp: GP
     data: Sample
     weights: Tensor
     log_likelihood: float
     jitter: float
-    _factor: Tensor | None = field(default=None, repr=False)
+    kept_factors: Factors | None = field(default=None, repr=False)
 
     @property
     def centres(self) -> Rows:
         return self.data.x
 
-    @property
-    def factor(self) -> Tensor:
-        """L. A model that was loaded from a file computes it when it is first needed."""
-        if self._factor is None:
-            require_memory(len(self.data), self.weights.device)
-            work = _Workspace(self.gp, self.data)
-            work.factorise(self.gp.likelihood.variances(self.data) + self.jitter)
-            self._factor = work.matrix
-        return self._factor
-
-    def corrections(self, cross: Tensor) -> Iterator[tuple[int, Tensor]]:
-        yield -1, cholesky.whiten(self.factor, cross)
+    @torch.no_grad()
+    def factorise(self) -> Factors:
+        require_memory(len(self.data), self.weights.device)
+        work = _Workspace(self.gp, self.data)
+        work.factorise(differentiable=False, jitter=self.jitter)
+        solved = _solve(work.factor, work.mean_fit, work.mean_fit.targets()[0])
+        return _factors(work.factor, work.mean_fit, solved)
 
     @torch.no_grad()
     def updated(self, gp: GP, data: Sample) -> "ExactPosterior":
         """The factor is extended, not computed again."""
         old, device, kernel = len(self.data), data.x.device, gp.kernel
         require_memory(len(data), device)
+        ((_, old_factor),) = (self.kept_factors or self.factorise()).triangles
         new = take_rows(data.x, slice(old, None))
         cross = fill(zeros(len(new), old, device), kernel.bind(Pairs(new, self.centres)))
-        cholesky.whiten(self.factor, cross)
+        cholesky.whiten(old_factor, cross)
         corner = zeros(len(new), len(new), device)
 
         def refill() -> None:
-            fill(corner, kernel.bind(Pairs(new, new))).addmm_(cross, cross.T, alpha=-1)
+            blas.multiply_into(fill(corner, kernel.bind(Pairs(new, new))), cross, cross.T, -1, 1)
             corner.diagonal().add_(gp.likelihood.variances(data)[old:] + self.jitter)
 
         jitter = cholesky.cholesky_with_jitter(corner, refill, kernel.diagonal(new).mean().item())
-        factor = zeros(len(data), len(data), device)
-        factor[:old, :old], factor[old:, :old], factor[old:, old:] = self.factor, cross, corner
-        return _posterior(gp, data, factor, self.jitter + jitter, MeanFit(gp.mean, data))
+        factor = zeros(len(data), len(data), device).T
+        factor[:old, :old], factor[old:, :old], factor[old:, old:] = old_factor, cross, corner
+        return _posterior(gp, data, factor, self.jitter + jitter, MeanFit(gp.mean, gp.warp, data))
 
     @torch.no_grad()
-    def leave_one_out(self) -> tuple[Tensor, Tensor]:
-        """Each observation's mean and variance given the others. A linear mean is fitted again."""
-        precision, basis = (
-            cholesky.inverse_diagonal(self.factor),
-            MeanFit(self.gp.mean, self.data).basis,
+    def leave_one_out(self, factors: Factors, uncertain_mean: bool) -> tuple[Tensor, Tensor]:
+        """Each warped observation's mean and variance given the others, with the mean refitted."""
+        precision, solved = (
+            cholesky.inverse_diagonal(factors.triangles[0][1]),
+            factors.basis_weights,
         )
-        solved = cholesky.solve(self.factor, basis)
-        taken_by_mean = (solved * torch.linalg.solve(basis.T @ solved, solved.T).T).sum(1)
-        y = as_tensor(self.data.y).to(self.weights)
-        return y - self.weights / (precision - taken_by_mean), 1 / precision
+        taken_by_mean = (solved * torch.linalg.solve(factors.basis_precision, solved.T).T).sum(1)
+        z, leverage = self.gp.warp(as_tensor(self.data.y).to(solved)), precision - taken_by_mean
+        return z - self.weights / leverage, 1 / (leverage if uncertain_mean else precision)

@@ -13,6 +13,7 @@ from gpytorch.distributions import MultivariateNormal
 from torch import Tensor
 
 from kernelbench.linalg.rows import as_tensor
+from kernelbench.solvers.gp.likelihoods import PerRowNoise
 from kernelbench.solvers.gp.posterior import Posterior
 
 # GPyTorch's settings are process-wide, so two threads must not enter and leave them crosswise.
@@ -53,7 +54,7 @@ class ExactModel(gpytorch.models.ExactGP):
 
     def __init__(self, posterior: Posterior) -> None:
         gp, x = copy.deepcopy(posterior.gp), posterior.data.x[:].clone()
-        y = as_tensor(posterior.data.y).to(x, copy=True)
+        y = gp.warp(as_tensor(posterior.data.y).to(x, copy=True)).detach()
         super().__init__(x, y, gp.likelihood.increased(posterior.jitter))
         self.mean_module, self.covar_module = gp.mean, gp.kernel
         self.eval()
@@ -106,10 +107,21 @@ class ExactModel(gpytorch.models.ExactGP):
     def condition_on_observations(
         self, X: Tensor, Y: Tensor, noise: Tensor | None = None
     ) -> "ExactModel":
-        if self.prediction_strategy is None:
-            self.posterior(X)
-        known = {} if noise is None else {"noise": noise.squeeze(-1)}
-        return self.get_fantasy_model(X, Y.squeeze(-1), **known)
+        model, known = self, {} if noise is None else {"noise": noise.squeeze(-1)}
+        if known and not isinstance(self.likelihood, PerRowNoise):
+            # GPyTorch would ignore the noise of the new rows.
+            model = copy.copy(self)
+            variances = self.likelihood.noise.detach().expand(self.train_targets.shape[-1])
+            model._modules = self._modules | {"likelihood": PerRowNoise(variances.clone())}
+            model.prediction_strategy = None
+        if model.prediction_strategy is None:
+            model.posterior(X)
+        return model.get_fantasy_model(X, Y.squeeze(-1), **known)
+
+    def subset_output(self, idcs: list[int]) -> "ExactModel":
+        if list(idcs) != [0]:
+            raise IndexError(f"This model has only output 0, not {idcs}")
+        return self
 
     def fantasize(self, *arguments: Any, **options: Any) -> "ExactModel":
         from botorch.models.model import FantasizeMixin

@@ -1,13 +1,15 @@
-"""One target's Gaussian process, from starting values to a posterior."""
+"""One target's Gaussian process, from starting values to a mixture of posteriors."""
 
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import torch
 from gpytorch.means import Mean
+from numpy.typing import NDArray
 from torch import Tensor
 
 from kernelbench import progress
@@ -15,17 +17,28 @@ from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.learnable import ready_to_learn, with_amplitudes
 from kernelbench.kernels.sample import Sample
 from kernelbench.linalg.rows import stack_rows
-from kernelbench.solvers.gp import exact, sparse
+from kernelbench.solvers.gp import copies, exact, sampling, sparse, warps
 from kernelbench.solvers.gp.inference import Inference
-from kernelbench.solvers.gp.learning import OTHER_STARTS_ROWS, History, learn
+from kernelbench.solvers.gp.learning import History, learn, other_starts
 from kernelbench.solvers.gp.likelihoods import ConstantNoise, GaussianNoise, PerRowNoise
 from kernelbench.solvers.gp.means import MeanFit
+from kernelbench.solvers.gp.mixture import Mixture, keeps_factors
 from kernelbench.solvers.gp.model import GP
 from kernelbench.solvers.gp.objective import Objective
 from kernelbench.solvers.gp.posterior import Posterior
+from kernelbench.solvers.gp.priors import LogPosterior
+
+Hyperparameters = Literal["auto", "average", "mode", "likelihood"]
 
 _MAX_ITER = 300
+#: Inducing rows would go on creeping for hundreds of iterations, to little effect.
 _MAX_SPARSE_ITER = 30
+#: Ignoring the hyperparameters' uncertainty understates a variance by about their effective number
+#: over the number of rows. Averaging starts at that share, or on any table where it is nearly free.
+_WORTH_AVERAGING, _NEARLY_FREE_ROWS = 0.05, 150
+#: The draws are this many times that share over the number of rows: more where they matter, and
+#: fewer where they cost.
+_DRAWS, _FEWEST_DRAWS, _MOST_DRAWS = 24_000, 6, 32
 
 
 @dataclass(frozen=True)
@@ -33,11 +46,17 @@ class Plan:
     """How to fit. The fields are ``GPRegressor``'s parameters."""
 
     optimize: bool
+    hyperparameters: Hyperparameters
+    warp: str | None
     n_restarts: int
     max_iter: int | None
     tune_rows: int | None
     inducing: int | None
     random: np.random.Generator
+
+    @property
+    def uses_priors(self) -> bool:
+        return self.optimize and self.hyperparameters != "likelihood"
 
     def require_memory(self, n: int, n_targets: int, device: torch.device) -> None:
         if self.inducing is None:
@@ -48,85 +67,148 @@ class Plan:
 
 @dataclass(frozen=True)
 class Fit:
-    posterior: Posterior
+    """``rows`` gives each training row's position in the data, if copies were dropped."""
+
+    mode: Posterior
+    #: Empty unless the hyperparameters were averaged over.
+    draws: list[Posterior]
+    uncertain_mean: bool
     history: History
+    rows: NDArray | None = None
+
+    @property
+    def mixture(self) -> Mixture:
+        return Mixture(self.draws or [self.mode], self.uncertain_mean)
 
 
-def starting_model(
+def fit(
     kernel: Kernel,
     mean: Mean,
     known_noise: GaussianNoise | None,
     data: Sample,
-    *,
-    optimize: bool,
-    add_amplitudes: bool,
+    plan: Plan,
+    default_kernel: bool,
+) -> Fit:
+    """Learn the hyperparameters of copies of these modules, and condition on the data."""
+    warps.named(plan.warp, data.y)  # Any error names a row as the user counts them.
+    rows = None
+    if known_noise is None and plan.hyperparameters != "likelihood":
+        rows = copies.originals(data)
+    if rows is not None:
+        distinct, rows = np.unique(rows, return_inverse=True)
+        data = replace(data.subset(distinct), origin=None)
+    gp = _starting_model(kernel, mean, known_noise, data, plan, default_kernel)
+    with progress.task("Fitting a Gaussian process"):
+        return replace(_fit(gp, data, plan), rows=rows)
+
+
+def append(fitted: Fit, more: Sample, known_noise: Tensor | None) -> Fit:
+    """Condition on more rows. ``known_noise`` is theirs, unless the model learned its noise."""
+    old = fitted.mode.data
+    warps.require_domain(fitted.mode.gp.warp, more.y)
+    data = replace(old, x=stack_rows(old.x, more.x), y=np.concatenate([old.y, more.y]))
+
+    def updated(posterior: Posterior) -> Posterior:
+        gp = posterior.gp.snapshot()
+        if known_noise is not None:
+            variances = torch.cat([gp.likelihood.variances(old), known_noise])
+            if isinstance(gp.likelihood, PerRowNoise) or variances.diff().any():
+                gp.likelihood = PerRowNoise(variances)
+        return posterior.updated(gp, data)
+
+    draws = [_lightened(updated(draw), len(fitted.draws)) for draw in fitted.draws]
+    rows = None if fitted.rows is None else np.append(fitted.rows, range(len(old), len(data)))
+    return replace(fitted, mode=updated(fitted.mode), draws=draws, rows=rows)
+
+
+def _starting_model(
+    kernel: Kernel,
+    mean: Mean,
+    known_noise: GaussianNoise | None,
+    data: Sample,
+    plan: Plan,
+    default_kernel: bool,
 ) -> GP:
     """Copies of the modules, with whatever was left unset put on the scale of the data."""
-    kernel = kernel.adapted(data)
-    mean = copy.deepcopy(mean).to(data.x.device, torch.float64)
-    mean_fit = MeanFit(mean, data)
+    kernel, mean = kernel.adapted(data), copy.deepcopy(mean)
+    warp = warps.named(plan.warp, data.y).to(data.x.device)
+    mean_fit = MeanFit(mean, warp, data)
     if mean_fit.basis.shape[1] >= max(len(data), 2):
         raise ValueError(
             f"The mean has enough parameters to pass through all {len(data)} rows, which leaves "
             "nothing to learn the rest from. Use a constant mean and a linear kernel."
         )
-    variance = mean_fit.unexplained_variance()
-    if optimize:
-        kernel = ready_to_learn(kernel, data, variance)
-    elif add_amplitudes:
-        kernel = with_amplitudes(kernel, data, variance)
-    # A mean that is held far from the data is no reason to expect more noise.
-    noise = known_noise or ConstantNoise.to_learn(
-        min(data.target_spread() ** 2 or np.inf, variance)
-    )
-    return GP(kernel, mean, copy.deepcopy(noise).to(data.x.device))
+    signal, spread = mean_fit.variances()
+    if plan.optimize or default_kernel:
+        prepare = ready_to_learn if plan.optimize else with_amplitudes
+        kernel = prepare(kernel, data, signal, about_mean=bool(mean_fit.parameters))
+    noise = copy.deepcopy(known_noise) if known_noise else ConstantNoise.to_learn(spread)
+    return GP(kernel, mean, noise.to(data.x.device), warp)
 
 
-def fit(gp: GP, data: Sample, plan: Plan) -> Fit:
-    """Learn the model's hyperparameters, in place, and condition it on the data."""
-    tuning = data
+def _fit(gp: GP, data: Sample, plan: Plan) -> Fit:
+    tuning, inference = data, _inference(gp, data, plan)
     if plan.tune_rows is not None:
         tuning = data.subset(np.sort(plan.random.permutation(len(data))[: plan.tune_rows]))
-    inference = _inference(gp, data, plan)
-    with progress.task("Fitting a Gaussian process"):
-        with _held(gp.kernel, not plan.optimize):
-            history = _learn(Objective(gp, tuning, inference), plan)
+    if len(tuning) == 1:
+        # One row is fitted perfectly by a variance of 0, which says nothing.
+        return Fit(inference.condition(gp, data), [], False, [])
+    with _held(gp.kernel, not plan.optimize):
+        objective = Objective(gp, tuning, inference)
+        target = LogPosterior(objective) if plan.uses_priors else objective
+        starts = other_starts(objective) if target is objective and plan.inducing is None else []
+        budgeted = plan.max_iter is None and bool(inference.learnables())
+        max_iter = plan.max_iter or (_MAX_SPARSE_ITER if budgeted else _MAX_ITER)
+        mode, history = learn(target, starts, max_iter, not budgeted, plan.n_restarts, plan.random)
+    points = []
+    if isinstance(target, LogPosterior) and (count := _draw_count(target, mode, len(data), plan)):
+        points = sampling.sample(target, mode, count, plan.random)
+
+    def conditioned(point: NDArray) -> Posterior:
         progress.report(f"conditioning on {len(data):,} rows")
-        return Fit(inference.condition(gp, data), history)
+        target.assign(point)
+        return inference.condition(gp, data)
 
-
-def append(fitted: Fit, more: Sample, known_noise: Tensor | None) -> Fit:
-    """Condition on more rows. ``known_noise`` is theirs, if it is not that of the model."""
-    gp, data = copy.deepcopy(fitted.posterior.gp), fitted.posterior.data
-    if known_noise is not None:
-        variances = torch.cat([gp.likelihood.variances(data), known_noise])
-        if isinstance(gp.likelihood, PerRowNoise) or variances.diff().any():
-            gp.likelihood = PerRowNoise(variances)
-    data = replace(data, x=stack_rows(data.x, more.x), y=np.concatenate([data.y, more.y]))
-    return replace(fitted, posterior=fitted.posterior.updated(gp, data))
+    draws = [_lightened(conditioned(point), len(points)) for point in points]
+    at_mode = conditioned(mode)
+    assert at_mode.kept_factors is not None
+    # However many rows there are, a trend's slope stays uncertain when it is extrapolated.
+    has_trend = len(at_mode.kept_factors.basis_precision) > 1
+    averages = plan.uses_priors and plan.hyperparameters != "mode"
+    uncertain_mean = averages and (bool(draws) or has_trend or plan.hyperparameters == "average")
+    return Fit(at_mode, draws, uncertain_mean, history)
 
 
 def _inference(gp: GP, data: Sample, plan: Plan) -> Inference:
     if plan.inducing is None:
-        return exact.Exact()
+        return exact.Exact(integrate_mean=plan.uses_priors)
     movable = plan.optimize and all(part.continuous for part in gp.kernel.walk())
     return sparse.Sparse(sparse.choose_inducing(data.x, plan.inducing, plan.random), movable)
 
 
-def _learn(objective: Objective, plan: Plan) -> History:
-    n = len(objective.data)
-    if n == 1:
-        return []  # One row is fitted perfectly by a variance of 0, which says nothing.
-    max_iter = plan.max_iter or (
-        _MAX_SPARSE_ITER if objective.inference.learnables() else _MAX_ITER
-    )
-    other_starts = plan.inducing is None and n <= OTHER_STARTS_ROWS
-    return learn(objective, max_iter, plan.n_restarts, plan.random, other_starts)
+def _draw_count(posterior: LogPosterior, mode: NDArray, n_rows: int, plan: Plan) -> int:
+    n_tuning = len(posterior.objective.data)
+    share = posterior.effective_parameters(mode) / n_tuning
+    if plan.hyperparameters == "mode" or not share:
+        return 0
+    # Whoever asks for an approximation has asked for speed.
+    approximate = plan.inducing is not None or n_tuning < n_rows
+    worthwhile = share >= _WORTH_AVERAGING or n_rows <= _NEARLY_FREE_ROWS
+    if plan.hyperparameters == "auto" and (approximate or not worthwhile):
+        return 0
+    fewest = _FEWEST_DRAWS if plan.hyperparameters == "auto" else _MOST_DRAWS
+    return int(np.clip(_DRAWS * share / n_tuning, fewest, _MOST_DRAWS))
+
+
+def _lightened(draw: Posterior, n_draws: int) -> Posterior:
+    if not keeps_factors(n_draws, len(draw.centres)):
+        draw.kept_factors = None
+    return draw
 
 
 @contextmanager
 def _held(module: torch.nn.Module, held: bool) -> Iterator[None]:
-    parameters = [raw for raw in module.parameters() if held and raw.requires_grad]
+    parameters = [raw for raw in module.parameters() if raw.requires_grad] if held else []
     for raw in parameters:
         raw.requires_grad_(False)
     yield

@@ -2,26 +2,27 @@
 
 import math
 import warnings
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize
+from scipy.optimize import Bounds, minimize
 from sklearn.exceptions import ConvergenceWarning
 
 from kernelbench import progress
 from kernelbench.linalg.cholesky import NotPositiveDefiniteError
 from kernelbench.solvers.gp.objective import Objective
-from kernelbench.solvers.threads import quiet_blas
+from kernelbench.solvers.gp.priors import LogPosterior
 
-#: A search ends when two iterations gain less log likelihood than this; a rough one, than that.
-_TOLERANCE, _ROUGH_TOLERANCE = 5e-3, 0.3
-#: Small tables often have several optima, and searches are cheap there. So lengthscales that came
-#: from the data are also tried at these factors, with the noise at those. If the first of these
-#: ends level with the usual start, the second is not tried.
-_OTHER_STARTS = ((1.0, 0.01), (0.5, 1.0))
-OTHER_STARTS_ROWS = 700
+#: A search from one of several starts ends when two iterations gain less than this.
+_ROUGH_TOLERANCE = 0.3
+#: A search that ends on a gradient this large has only lost its way, so it sets out afresh.
+_STILL_STEEP = 10.0
+#: Without priors, small tables often have several optima, and searches are cheap there. So
+#: lengthscales that came from the data are also tried at these factors, with the noise at those.
+_OTHER_STARTS, _OTHER_STARTS_ROWS = ((1.0, 0.01), (0.5, 1.0)), 700
 
+Target: TypeAlias = Objective | LogPosterior
 #: The run and the objective of each evaluation.
 History = list[tuple[int, float]]
 
@@ -35,23 +36,36 @@ class _Optimum(NamedTuple):
     point: NDArray
     #: With respect to steps of ``objective.step``.
     gradient: NDArray
+    ran_out: bool = False
+
+
+def other_starts(objective: Objective) -> list[NDArray]:
+    if len(objective.data) > _OTHER_STARTS_ROWS or not len(objective.start):
+        return []
+    is_lengthscale, is_noise = objective.roles == "lengthscale", objective.roles == "noise"
+    if not (objective.from_data & is_lengthscale).any():
+        return []
+    return [
+        objective.start + math.log(width) * is_lengthscale + math.log(noise_factor) * is_noise
+        for width, noise_factor in _OTHER_STARTS
+    ]
 
 
 def learn(
-    objective: Objective,
+    objective: Target,
+    starts: list[NDArray],
     max_iter: int,
+    must_converge: bool,
     n_restarts: int,
     random: np.random.Generator,
-    other_starts: bool,
-) -> History:
-    """Leave the model at the best hyperparameters found."""
+) -> tuple[NDArray, History]:
+    """The best point found. Of the other ``starts``, the first that ends level ends the list."""
     history: History = []
     optima: list[_Optimum] = []
     if not len(objective.start):
-        return history
-    is_lengthscale, is_noise = objective.roles == "lengthscale", objective.roles == "noise"
+        return objective.start, history
 
-    def search(start: NDArray, tolerance: float = _TOLERANCE) -> None:
+    def search(start: NDArray, tolerance: float = objective.tolerance) -> None:
         values: list[float] = []
         inside = start.clip(objective.lower, objective.upper)
         try:
@@ -62,26 +76,37 @@ def learn(
         history.extend((len(optima) - 1, value) for value in values)
 
     def best() -> _Optimum:
-        return max(optima, key=lambda optimum: optimum.value)
+        return max(reversed(optima), key=lambda optimum: optimum.value)
 
-    if other_starts and (objective.from_data & is_lengthscale).any():
+    if starts:
         search(objective.start, _ROUGH_TOLERANCE)
-        for width, noise_factor in _OTHER_STARTS:
-            shift = math.log(width) * is_lengthscale + math.log(noise_factor) * is_noise
-            search(objective.start + shift, _ROUGH_TOLERANCE)
-            if abs(optima[-1].value - optima[0].value) < 0.5:
-                break
+    for start in starts:
+        search(start, _ROUGH_TOLERANCE)
+        if abs(optima[-1].value - optima[0].value) < 0.5:
+            break
     search(best().point if optima else objective.start)
+    level = -math.inf
+    while isinstance(objective, LogPosterior) and not best().ran_out and best().value > level + 1:
+        level = best().value
+        if _free_gradient(objective, best()) > _STILL_STEEP:
+            search(best().point)
     varied = ~np.isin(objective.roles, ["inducing", "period", "frequency"]) * objective.step
     for _ in range(n_restarts):
         search(objective.start + random.uniform(-3, 3, len(varied)) * varied)
-    objective.assign(best().point)
-    _report_bounds(objective, best())
-    return history
+    if must_converge and best().ran_out:
+        warnings.warn(
+            f"The search for hyperparameters used all its {max_iter} iterations while the "
+            "likelihood was still rising. Raise max_iter.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    else:
+        _report_bounds(objective, best())
+    return best().point, history
 
 
 def _maximise(
-    objective: Objective, start: NDArray, max_iter: int, tolerance: float, values: list[float]
+    objective: Target, start: NDArray, max_iter: int, tolerance: float, values: list[float]
 ) -> _Optimum:
     """The best point seen. Every value is appended to ``values``."""
     best = _Optimum(-math.inf, start, np.zeros_like(start))
@@ -114,36 +139,40 @@ def _maximise(
     def stop_when_level(_: NDArray) -> None:
         best_by_iteration.append(best.value)
         # In a narrow valley progress can pause while the gradient is still large.
-        moved = (best.point + best.gradient * step).clip(objective.lower, objective.upper)
-        patience = 2 if np.abs((moved - best.point) / step).max() < 1 else 6
+        patience = 2 if _free_gradient(objective, best) < 1 else 6
         recent = best_by_iteration[-1 - patience :]
         if len(recent) > patience and recent[-1] - recent[0] < tolerance:
             raise StopIteration
 
-    with quiet_blas:
-        minimize(
-            loss,
-            start / step,
-            jac=True,
-            method="L-BFGS-B",
-            bounds=np.column_stack([objective.lower, objective.upper]) / step[:, None],
-            callback=stop_when_level,
-            options={"maxiter": max_iter, "maxcor": 30, "maxls": 10, "ftol": 0, "gtol": 1e-9},
-        )
-    return best
+    result = minimize(
+        loss,
+        start / step,
+        jac=True,
+        method="L-BFGS-B",
+        bounds=Bounds(objective.lower / step, objective.upper / step),
+        callback=stop_when_level,
+        options={"maxiter": max_iter, "maxcor": 30, "maxls": 10, "ftol": 0, "gtol": 1e-9},
+    )
+    return best._replace(ran_out=result.status == 1)
 
 
-def _report_bounds(objective: Objective, optimum: _Optimum) -> None:
+def _free_gradient(objective: Target, optimum: _Optimum) -> float:
+    """The largest entry of the gradient, as far as the bounds let it be followed."""
+    point, step = optimum.point, objective.step
+    moved = (point + optimum.gradient * step).clip(objective.lower, objective.upper)
+    return np.abs((moved - point) / step).max()
+
+
+def _report_bounds(objective: Target, optimum: _Optimum) -> None:
     """An endless lengthscale or a vanishing amplitude is an answer, unless it is still steep."""
-    _, point, gradient = optimum
+    _, point, gradient, _ = optimum
     at_lower, at_upper = point <= objective.lower, point >= objective.upper
-    blocked = (at_upper & (gradient > 1) | at_lower & (gradient < -1)) & ~objective.in_users_units
+    blocked = (at_upper & (gradient > 1) | at_lower & (gradient < -1)) & objective.has_own_bounds
     # With the noise on its floor the data are noise-free, and the likelihood has no maximum.
     if blocked.any() and not at_lower[objective.roles == "noise"].any():
         warnings.warn(
             f"The {' and '.join(np.unique(objective.names[blocked]))} stopped on a bound, far from "
-            "the starting value, while the likelihood was still rising. Give a better start, or "
-            "leave it unset.",
+            "the starting value, while the likelihood was still rising. Give a better start.",
             ConvergenceWarning,
             stacklevel=2,
         )

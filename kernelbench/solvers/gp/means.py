@@ -6,6 +6,7 @@ being a maximum it adds nothing to the gradient. Any other mean is left to the o
 """
 
 import copy
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -18,6 +19,7 @@ from torch.nn import Parameter
 from kernelbench.kernels.sample import Sample
 from kernelbench.linalg.rows import Rows, as_tensor
 from kernelbench.linalg.tiles import TILE_ENTRIES, spans
+from kernelbench.solvers.gp.warps import Warp
 
 NAMES = ("constant", "linear", "zero")
 
@@ -39,7 +41,7 @@ def named(name: str, n_columns: int) -> Mean:
 def name_of(mean: Mean) -> str | None:
     """The name under which ``named`` makes such a mean, if it does."""
     names = {ConstantMean: "constant", _LinearFromZero: "linear", ZeroMean: "zero"}
-    is_plain = not any(mean.children()) and all(raw.requires_grad for raw in mean.parameters())
+    is_plain = not mean._modules and all(raw.requires_grad for raw in mean.parameters())
     return names.get(type(mean)) if is_plain else None
 
 
@@ -67,7 +69,7 @@ def evaluate(mean: Mean, x: Rows) -> Tensor:
 
 
 class MeanFit:
-    """A mean on the training rows.
+    """A mean on the training rows, and the warped target that it is fitted to.
 
     Attributes
     ----------
@@ -78,39 +80,44 @@ class MeanFit:
     """
 
     @torch.no_grad()
-    def __init__(self, mean: Mean, data: Sample) -> None:
-        self._mean, self._x, self._y = mean, data.x, as_tensor(data.y).to(data.x.device)
-        self.parameters = _unheld(mean)
-        self.basis = self._y.new_empty(len(data), 0)
-        if not self.parameters:
-            return
-        probe, size = copy.deepcopy(mean), sum(raw.numel() for raw in self.parameters)
-
-        def at(values: NDArray) -> Tensor:
-            _assign(_unheld(probe), torch.from_numpy(values))
-            return evaluate(probe, data.x).clone()
-
-        offset = at(np.zeros(size))
-        if any(mean.named_priors()) or any(mean.named_constraints()) or not _adds(at, offset, size):
+    def __init__(self, mean: Mean, warp: Warp, data: Sample) -> None:
+        self._mean, self._warp, self._x = mean, warp, data.x
+        self._y = as_tensor(data.y).to(data.x.device)
+        self.parameters, self.basis = _unheld(mean), self._y.new_empty(len(data), 0)
+        self._is_constant = name_of(mean) == "constant"
+        self._offset: Tensor | float = 0.0
+        if self._is_constant:
+            self._to_parameters = self._y.new_full((1, 1), len(data) ** -0.5)
+            self.basis = self._to_parameters.expand(len(data), 1)
+        elif self.parameters and _is_linear(mean, data.x):
+            self._offset, functions = _functions(mean, data.x)
+            self.basis, self._to_parameters = _orthonormal(functions)
+        else:
             self.parameters = []
-            return
-        functions = [at(np.eye(1, size, j)[0]) - offset for j in range(size)]
-        self.basis, self._to_parameters = _orthonormal(torch.stack(functions, 1))
-        # Ordinary least squares goes first, so that a large mean costs no digits.
-        self._ordinary = self.basis.T @ (self._y - offset)
-        residual = self._y - offset - self.basis @ self._ordinary
-        self._columns = torch.column_stack([residual, self.basis])
+        changes = warp.learnables() or (_unheld(mean) and not self.parameters)
+        self._fixed = None if changes else self._compute()
 
-    def columns(self) -> Tensor:
-        """The target less a first guess at the mean, and then ``basis``."""
-        if self.parameters:
-            return self._columns
-        return (self._y - evaluate(self._mean, self._x))[:, None]
+    def targets(self) -> tuple[Tensor, Tensor]:
+        """Columns to solve for, and the log Jacobian of the warp.
+
+        The first column is the warped target less a first guess at the mean, and then comes
+        ``basis``. Both results follow any parameters that are left to the optimiser.
+        """
+        return self._fixed or self._compute()
+
+    def _compute(self) -> tuple[Tensor, Tensor]:
+        z, log_jacobian = self._warp(self._y), self._warp.log_derivative(self._y).sum()
+        if not self.parameters:
+            return (z - evaluate(self._mean, self._x))[:, None], log_jacobian
+        # Ordinary least squares goes first, so that a large mean costs no digits.
+        self._ordinary = self.basis.T @ (z.detach() - self._offset)
+        residual = z - self._offset - self.basis @ self._ordinary
+        return torch.column_stack([residual, self.basis]), log_jacobian
 
     def combination(self, forms: Tensor) -> Tensor:
         """From ``columnsᵀ C⁻¹ columns``, the c for which ``columns @ c`` is the best residual."""
-        if len(forms) <= 2:
-            return torch.cat([forms.new_ones(1), -forms[1:, 0] / forms.diagonal()[1:]])
+        if len(forms) <= 2:  # The usual case, in which a solver would cost more than the rest.
+            return forms.new_tensor([1.0, *(-b / (a or math.nan) for b, a in forms.tolist()[1:])])
         return torch.cat([forms.new_ones(1), -torch.linalg.solve(forms[1:, 1:], forms[1:, 0])])
 
     def keep(self, combination: Tensor) -> None:
@@ -118,11 +125,19 @@ class MeanFit:
         if self.parameters:
             _assign(self.parameters, self._to_parameters @ (self._ordinary - combination[1:]))
 
+    def basis_at(self, x: Rows) -> Tensor:
+        if self._is_constant:
+            return self._to_parameters.expand(len(x), 1)
+        return _functions(self._mean, x)[1] @ self._to_parameters
+
     @torch.no_grad()
-    def unexplained_variance(self) -> float:
-        """The mean square that is left for the kernel and the noise. It is never 0."""
-        left, whole = self.columns()[:, 0].square().mean().item(), self._y.square().mean().item()
-        return left if left > 1e-30 * len(self._y) * whole else whole or 1.0
+    def variances(self) -> tuple[float, float]:
+        """The scale of what the kernel must explain, and that of the noise. Neither is 0."""
+        z = self._warp(self._y)
+        left, whole = self.targets()[0][:, 0].square().mean().item(), z.square().mean().item()
+        signal = left if left > 1e-30 * len(z) * whole else whole or 1.0
+        # A mean that is held far from the data is no reason to expect more noise.
+        return signal, min((z - z[0]).var(correction=0).item() or signal, signal)
 
 
 def _unheld(mean: Mean) -> list[Parameter]:
@@ -135,12 +150,39 @@ def _assign(parameters: list[Parameter], values: Tensor) -> None:
         raw.data = piece.view_as(raw).to(raw, copy=True)
 
 
-def _adds(at: Callable[[NDArray], Tensor], at_zero: Tensor, size: int) -> bool:
-    """Whether the effects of two random sets of parameters add up, as in a linear model."""
-    a, b = np.random.default_rng(0).normal(size=(2, size))
-    terms = torch.stack([at(a), at(b), -at(a + b), -at_zero])
-    errors = terms.sum(0).abs()
-    return bool(errors.isfinite().all() and (errors <= 1e-12 * terms.abs().max()).all())
+def _of_parameters(mean: Mean, x: Rows) -> tuple[Callable[[NDArray], Tensor], int]:
+    """The mean's values as a function of a vector of its parameters, and that vector's length."""
+    probe = copy.deepcopy(mean)
+
+    def at(values: NDArray) -> Tensor:
+        _assign(_unheld(probe), torch.from_numpy(values))
+        return evaluate(probe, x).clone()
+
+    return at, sum(raw.numel() for raw in _unheld(mean))
+
+
+def _functions(mean: Mean, x: Rows) -> tuple[Tensor, Tensor]:
+    """A linear mean with all parameters at 0, and what each adds for a unit of it."""
+    at, size = _of_parameters(mean, x)
+    offset = at(np.zeros(size))
+    return offset, torch.stack([at(np.eye(1, size, j)[0]) - offset for j in range(size)], 1)
+
+
+def _is_linear(mean: Mean, x: Rows) -> bool:
+    """Whether the effects of random parameters add up, at any size and with either sign."""
+    if name_of(mean):
+        return True
+    if any(mean.named_priors()) or any(mean.named_constraints()):
+        return False
+    (at, size), random = _of_parameters(mean, x), np.random.default_rng(0)
+    for scale in 10.0 ** np.arange(-6, 19, 3):
+        a, b = scale * random.normal(size=(2, size))
+        for first, second in ((a, b), (a, -a)):
+            terms = torch.stack([at(first), at(second), -at(first + second), -at(0 * a)])
+            errors = terms.sum(0).abs()
+            if not (errors.isfinite().all() and (errors <= 1e-12 * terms.abs().max()).all()):
+                return False
+    return True
 
 
 def _orthonormal(functions: Tensor) -> tuple[Tensor, Tensor]:

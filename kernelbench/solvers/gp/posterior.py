@@ -1,8 +1,8 @@
-"""Means, variances, covariances and draws of a Gaussian process, computed in bands of rows."""
+"""Means, variances, covariances and draws for one set of hyperparameters, on the warped scale."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -12,22 +12,32 @@ from torch import Tensor
 from kernelbench import memory, progress
 from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.sample import Sample
-from kernelbench.linalg.cholesky import cholesky_with_jitter
+from kernelbench.linalg import blas, cholesky
 from kernelbench.linalg.pairs import Pairs, expansions
 from kernelbench.linalg.rows import Rows, take_rows
 from kernelbench.linalg.tiles import fill, spans, zeros
 from kernelbench.solvers.gp import means
+from kernelbench.solvers.gp.means import MeanFit
 from kernelbench.solvers.gp.model import GP
 
 _BAND_ENTRIES = 2**23
 
 
-class Posterior(Protocol):
-    """A model conditioned on data.
+class Factors(NamedTuple):
+    """What a posterior needs for its spread, and not for its mean."""
 
-    The function's mean is ``gp.mean(x) + k(x, centres) @ weights``. Its covariance is the prior's,
-    corrected by ±RRᵀ for each R of ``corrections``.
-    """
+    #: Each triangle L, and a sign. In turn, a ← L⁻¹a from a = k(centres, x), and ±aᵀa is added to
+    #: the prior covariance.
+    triangles: list[tuple[int, Tensor]]
+    mean_fit: MeanFit
+    #: The posterior's ``weights`` if each column of the mean's basis H were the target.
+    basis_weights: Tensor
+    #: HᵀC⁻¹H, the precision of the mean's coefficients.
+    basis_precision: Tensor
+
+
+class Posterior(Protocol):
+    """A model conditioned on data. Its mean is ``gp.mean(x) + k(x, centres) @ weights``."""
 
     gp: GP
     data: Sample
@@ -35,12 +45,13 @@ class Posterior(Protocol):
     log_likelihood: float
     #: What had to be added to a diagonal to factorise it.
     jitter: float
+    #: None until they are needed, in a model that was loaded from a file.
+    kept_factors: Factors | None
 
     @property
     def centres(self) -> Rows: ...
 
-    def corrections(self, cross: Tensor) -> Iterator[tuple[int, Tensor]]:
-        """Each sign and R, from ``cross`` = k(x, centres), which each overwrites."""
+    def factorise(self) -> Factors: ...
 
     def updated(self, gp: GP, data: Sample) -> "Posterior":
         """For data that begin with these, and a model with the same hyperparameters."""
@@ -48,34 +59,41 @@ class Posterior(Protocol):
 
 @dataclass(frozen=True)
 class Predictive:
-    """The distribution of a function: a whole process, or one additive term of its kernel.
+    """The normal distribution of a function: a whole process, or one additive term of its kernel.
 
-    Without a posterior, it is the prior.
+    Attributes
+    ----------
+    prior_mean : Mean or None
+        None for a term.
+    posterior : Posterior, optional
+        Without one, this is the prior.
+    factors : callable, optional
+        Gives the posterior's factors.
+    uncertain_mean : bool
+        Whether a linear mean's coefficients are integrated out, or count as known.
     """
 
     kernel: Kernel
-    prior_mean: Mean
+    prior_mean: Mean | None
     posterior: Posterior | None = None
-
-    @classmethod
-    def of(cls, posterior: Posterior) -> "Predictive":
-        return cls(posterior.gp.kernel, posterior.gp.mean, posterior)
+    factors: Callable[[], Factors] | None = None
+    uncertain_mean: bool = False
 
     @torch.no_grad()
     def mean(self, x: Rows) -> Tensor:
-        prior, posterior = means.evaluate(self.prior_mean, x), self.posterior
-        if posterior is None:
-            return prior.clone()
-        (learned,) = expansions(self.kernel, x, posterior.centres, [posterior.weights])
-        return prior + learned
+        mean, posterior = self._prior_mean(x), self.posterior
+        if posterior is not None:
+            mean += next(expansions(self.kernel, x, posterior.centres, [posterior.weights]))
+        return mean
 
     @torch.no_grad()
     def mean_and_variance(self, x: Rows) -> tuple[Tensor, Tensor]:
-        mean, variance = means.evaluate(self.prior_mean, x).clone(), self.kernel.diagonal(x).clone()
-        if (posterior := self.posterior) is not None:
-            for rows, cross in self._bands(x, posterior.centres):
-                mean[rows] += cross @ posterior.weights
-                for sign, root in posterior.corrections(cross):
+        mean, variance = self._prior_mean(x), self.kernel.diagonal(x).clone()
+        if self.posterior is not None and self.factors is not None:
+            factors = self.factors()
+            for rows, cross in self._bands(x, self.posterior.centres):
+                mean[rows] += cross @ self.posterior.weights
+                for sign, root in self._corrections(factors, take_rows(x, rows), cross):
                     variance[rows] += sign * torch.linalg.vector_norm(root, dim=1).square()
         return mean, variance.clamp_min_(0)
 
@@ -83,16 +101,16 @@ class Predictive:
     def covariance(self, x: Rows) -> Tensor:
         n, posterior = len(x), self.posterior
         memory.require(
-            8 * n * (2 * n + (0 if posterior is None else len(posterior.centres))),
+            8 * n * (3 * n + (0 if posterior is None else len(posterior.centres))),
             f"The covariance of {n:,} rows",
             "Ask for standard deviations, or for fewer rows.",
         )
         covariance = fill(zeros(n, n, x.device), self.kernel.bind(Pairs(x, x, "exact")))
-        if posterior is not None:
+        if posterior is not None and self.factors is not None:
             cross = zeros(n, len(posterior.centres), x.device)
             fill(cross, self.kernel.bind(Pairs(x, posterior.centres)))
-            for sign, root in posterior.corrections(cross):
-                covariance.addmm_(root, root.T, alpha=sign)
+            for sign, root in self._corrections(self.factors(), x, cross):
+                blas.multiply_into(covariance, root, root.T, sign, 1)
         covariance.diagonal().clamp_min_(0)
         return covariance
 
@@ -102,9 +120,29 @@ class Predictive:
         root = torch.empty_like(covariance)
         # Smooth kernels are singular in float64, and rounding is relative to the prior variance.
         scale = self.kernel.diagonal(x).mean().item() or 1e-300
-        cholesky_with_jitter(root, lambda: root.copy_(covariance), scale)
+        cholesky.cholesky_with_jitter(root, lambda: root.copy_(covariance), scale)
         normal = torch.from_numpy(random.standard_normal((len(x), count))).to(root.device)
-        return self.mean(x)[:, None] + root.tril_() @ normal
+        return blas.multiply_into(
+            self.mean(x)[:, None].repeat(1, count), root.tril_(), normal, 1, 1
+        )
+
+    def _prior_mean(self, x: Rows) -> Tensor:
+        if self.prior_mean is None:
+            return torch.zeros(len(x), dtype=torch.float64, device=x.device)
+        return means.evaluate(self.prior_mean, x).clone()
+
+    def _corrections(
+        self, factors: Factors, x: Rows, cross: Tensor
+    ) -> Iterator[tuple[int, Tensor]]:
+        """Each R for which ±RRᵀ corrects the prior covariance. ``cross`` is overwritten."""
+        if self.uncertain_mean and len(factors.basis_precision):
+            # The part of the mean's basis at x that the kernel does not account for.
+            unexplained = -cross @ factors.basis_weights
+            if self.prior_mean is not None:
+                unexplained += factors.mean_fit.basis_at(x)
+            yield 1, cholesky.whiten(torch.linalg.cholesky(factors.basis_precision), unexplained)
+        for sign, triangle in factors.triangles:
+            yield sign, cholesky.whiten(triangle, cross)
 
     def _bands(self, x: Rows, centres: Rows) -> Iterator[tuple[slice, Tensor]]:
         """k(x, centres), some rows at a time, in one reused buffer."""

@@ -18,16 +18,17 @@ from torch import Tensor
 
 from kernelbench import memory, progress
 from kernelbench.kernels.base import Kernel
+from kernelbench.kernels.gradients import backward
 from kernelbench.kernels.learnable import LOG_RANGE
 from kernelbench.kernels.roles import Learnable
 from kernelbench.kernels.sample import Sample
-from kernelbench.linalg import cholesky
+from kernelbench.linalg import blas, cholesky
 from kernelbench.linalg.pairs import Pairs
 from kernelbench.linalg.rows import Rows, take_rows
 from kernelbench.linalg.tiles import ALL, spans
-from kernelbench.solvers.gp.inference import backward
 from kernelbench.solvers.gp.means import MeanFit
 from kernelbench.solvers.gp.model import GP
+from kernelbench.solvers.gp.posterior import Factors
 
 #: Inducing rows may nearly coincide. The bound stays a bound with this on Kuu's diagonal.
 _RELATIVE_JITTER = 1e-8
@@ -46,10 +47,9 @@ def choose_inducing(x: Rows, count: int, random: np.random.Generator) -> Tensor:
 
 
 class _Sums(NamedTuple):
-    """What the first pass finds."""
+    """What the first pass finds. The triangles are the factors of Kuu and of B."""
 
-    #: Of Kuu and of B.
-    factors: tuple[Tensor, Tensor]
+    factors: Factors
     inner: Tensor
     weights: Tensor
     combination: Tensor
@@ -75,18 +75,18 @@ class Sparse:
         return [moves] if self._moves.requires_grad else []
 
     def evidence(self, gp: GP, data: Sample) -> float:
-        mean_fit = MeanFit(gp.mean, data)
-        variances, columns = gp.likelihood.variances(data), mean_fit.columns()
+        mean_fit, variances = MeanFit(gp.mean, gp.warp, data), gp.likelihood.variances(data)
+        columns, log_jacobian = mean_fit.targets()
         sums = self._gather(gp, data, mean_fit, columns)
         weights, residual = sums.weights, columns @ sums.combination
+        (_, factor), (_, inner_factor) = sums.factors.triangles
 
         identity = torch.eye(len(weights), dtype=weights.dtype, device=weights.device)
-        explained = identity - cholesky.invert_in_place(sums.factors[1])
-        root = cholesky.whiten(sums.factors[0], identity.clone())  # L⁻ᵀ
-        cross_factor = root @ explained @ root.T
-        in_own = root @ (explained + identity - sums.inner) @ root.T
+        explained = identity - cholesky.mirrored(cholesky.invert_in_place(inner_factor))
+        in_own = _between_inverses(factor, explained + identity - sums.inner)
         backward([self._own(gp.kernel)], [torch.addr(in_own, weights, -weights) / 2])
 
+        cross_factor = _between_inverses(factor, explained)
         in_residual, in_variances = torch.empty_like(residual), torch.empty_like(residual)
         for rows in self._bands(data):
             progress.checkpoint()
@@ -94,31 +94,29 @@ class Sparse:
             cross = gp.kernel.bind(Pairs(x, self.inducing))(ALL, ALL)
             prior_variances = gp.kernel.diagonal(x)
             with torch.no_grad():
-                precision = 1 / variances[rows]
-                errors = residual[rows] - cross @ weights
-                in_cross = cross @ cross_factor
+                precision, values = 1 / variances[rows], cross.contiguous()
+                errors = residual[rows] - values @ weights
+                in_cross = blas.multiply_into(torch.empty_like(values), values, cross_factor)
                 # What the inducing rows leave unknown of f at each row.
-                uncertainty = prior_variances - torch.linalg.vecdot(in_cross, cross)
+                uncertainty = prior_variances - torch.einsum("ij,ij->i", in_cross, values)
                 in_cross.addr_(errors, weights).mul_(precision[:, None])
                 in_residual[rows] = -precision * errors
                 in_variances[rows] = precision * (precision * (errors**2 + uncertainty) - 1) / 2
             backward([cross, prior_variances], [in_cross, -precision / 2])
-        backward([residual, variances], [in_residual, in_variances])
-        return sums.bound
+        gp.likelihood.backward(data, in_variances)
+        backward([residual, log_jacobian], [in_residual, log_jacobian.new_ones(())])
+        return sums.bound + log_jacobian.item()
 
     @torch.no_grad()
     def condition(self, gp: GP, data: Sample) -> "SparsePosterior":
-        mean_fit = MeanFit(gp.mean, data)
-        sums = self._gather(gp, data, mean_fit, mean_fit.columns())
+        mean_fit = MeanFit(gp.mean, gp.warp, data)
+        columns, log_jacobian = mean_fit.targets()
+        sums = self._gather(gp, data, mean_fit, columns)
         mean_fit.keep(sums.combination)
+        value = sums.bound + log_jacobian.item()
         return SparsePosterior(
-            gp, data, sums.weights, sums.bound, sums.jitter, self.inducing, sums.factors
+            gp.snapshot(), data, sums.weights, value, sums.jitter, self.inducing, sums.factors
         )
-
-    @torch.no_grad()
-    def factors(self, gp: GP, data: Sample) -> tuple[Tensor, Tensor]:
-        mean_fit = MeanFit(gp.mean, data)
-        return self._gather(gp, data, mean_fit, mean_fit.columns()).factors
 
     def _bands(self, data: Sample) -> Iterator[slice]:
         return spans(len(data), _BAND_ENTRIES // len(self._start))
@@ -140,16 +138,19 @@ class Sparse:
         for rows in self._bands(data):
             progress.checkpoint()
             x = take_rows(data.x, rows)
-            cross = kernel.bind(Pairs(x, inducing))(ALL, ALL).mul_(root_precision[rows])
+            cross = (
+                kernel.bind(Pairs(x, inducing))(ALL, ALL).mul_(root_precision[rows]).contiguous()
+            )
             whitened = cholesky.whiten(factor, cross)
             for panel in spans(len(own), 256):
                 below = slice(panel.start, None)
-                inner[below, panel].addmm_(whitened[:, below].T, whitened[:, panel])
-            projected.addmm_(whitened.T, scaled[rows])
+                blas.multiply_into(
+                    inner[below, panel], whitened[:, below].T, whitened[:, panel], 1, 1
+                )
+            blas.multiply_into(projected, whitened.T, scaled[rows], 1, 1)
             prior_variance += (kernel.diagonal(x) / variances[rows]).sum().item()
         unexplained = prior_variance - inner.trace().item()
-        inner = inner.tril() + inner.tril(-1).T
-        inner.diagonal().add_(1)
+        cholesky.mirrored(inner).diagonal().add_(1)
         inner_factor = torch.empty_like(inner)
         cholesky.cholesky_with_jitter(inner_factor, lambda: inner_factor.copy_(inner))
 
@@ -159,9 +160,18 @@ class Sparse:
         log_determinant = 2 * inner_factor.diagonal().log().sum() + variances.log().sum()
         misfit = (combination @ forms @ combination + log_determinant).item() + unexplained
         bound = -(misfit + len(data) * math.log(2 * math.pi)) / 2
-        weights = torch.linalg.solve_triangular(factor.T, solved, upper=True) @ combination
+        weights = blas.solve_triangular(factor, solved, transposed=True)
         jitter += _RELATIVE_JITTER * own.diagonal().mean().item()
-        return _Sums((factor, inner_factor), inner, weights, combination, bound, jitter)
+        factors = Factors(
+            [(-1, factor), (1, inner_factor)], mean_fit, weights[:, 1:], forms[1:, 1:]
+        )
+        return _Sums(factors, inner, weights @ combination, combination, bound, jitter)
+
+
+def _between_inverses(factor: Tensor, middle: Tensor) -> Tensor:
+    """L⁻ᵀ middle L⁻¹, in place."""
+    blas.solve_triangular(factor, middle, transposed=True)
+    return blas.solve_triangular(factor, middle.T, transposed=True).T
 
 
 @dataclass(eq=False)
@@ -176,13 +186,12 @@ class SparsePosterior:
     log_likelihood: float
     jitter: float
     centres: Tensor
-    _factors: tuple[Tensor, Tensor] | None = field(default=None, repr=False)
+    kept_factors: Factors | None = field(default=None, repr=False)
 
-    def corrections(self, cross: Tensor) -> Iterator[tuple[int, Tensor]]:
-        if self._factors is None:  # The model was loaded from a file.
-            self._factors = Sparse(self.centres, movable=False).factors(self.gp, self.data)
-        yield -1, cholesky.whiten(self._factors[0], cross)
-        yield 1, cholesky.whiten(self._factors[1], cross)
+    def factorise(self) -> Factors:
+        factors = self.updated(self.gp.snapshot(), self.data).kept_factors
+        assert factors is not None
+        return factors
 
     def updated(self, gp: GP, data: Sample) -> "SparsePosterior":
         return Sparse(self.centres, movable=False).condition(gp, data)

@@ -62,7 +62,9 @@ class LinearFunction:
         if self.kernel is None:
             raise AttributeError(_ONLY_LINEAR)
         unit_rows = as_rows(scipy.sparse.eye_array(n_columns))
-        return replace(self, intercepts=np.zeros(1))(unit_rows).T
+        origin = as_rows(scipy.sparse.csr_array((1, n_columns)))
+        without_intercept = replace(self, intercepts=np.zeros(1))
+        return (without_intercept(unit_rows) - without_intercept(origin)).T
 
 
 FittedFunction: TypeAlias = KernelExpansion | LinearFunction

@@ -1,0 +1,219 @@
+"""Predictions in the user's units: an equal mixture of warped normals, one for each posterior."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cache, partial, reduce
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.optimize.elementwise import find_root
+from scipy.special import ndtri
+from torch import Tensor
+
+from kernelbench import progress
+from kernelbench.linalg.rows import Rows, as_tensor, take_rows
+from kernelbench.linalg.tiles import spans
+from kernelbench.solvers.gp.posterior import Factors, Posterior, Predictive
+from kernelbench.solvers.gp.sampling import TEMPERING
+from kernelbench.solvers.gp.warps import Warp
+
+#: Beyond this, the factors of a mixture are computed again each time that they are needed.
+_KEPT_FACTOR_BYTES = 2**29
+#: How many means and variances of components are held at once.
+_BATCH_ENTRIES = 2**22
+
+#: From a posterior, the noise variance of the rows that are being predicted.
+Noise = Callable[[Posterior], Tensor | float]
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """``uncertain_mean`` tells whether a linear mean's coefficients are integrated out."""
+
+    posteriors: Sequence[Posterior]
+    uncertain_mean: bool
+
+    @torch.no_grad()
+    def mean(self, x: Rows, noise: Noise) -> Tensor:
+        if self._warps[0].name is not None:
+            return self.mean_and_variance(x, noise)[0]
+        total = reduce(torch.add, (each.mean(x) for _, each in self._components()))
+        return total / len(self.posteriors)
+
+    @torch.no_grad()
+    def mean_and_variance(self, x: Rows, noise: Noise) -> tuple[Tensor, Tensor]:
+        def moments(posterior: Posterior, each: Predictive) -> tuple[Tensor, Tensor]:
+            mean, variance = each.mean_and_variance(x)
+            return posterior.gp.warp.moments(mean, variance + noise(posterior))
+
+        return _pooled(moments(*component) for component in self._components())
+
+    @torch.no_grad()
+    def mean_and_covariance(self, x: Rows, noise: Noise) -> tuple[Tensor, Tensor]:
+        means, total = [], None
+        for posterior, each in self._components():
+            mean, covariance, warp = each.mean(x), each.covariance(x), posterior.gp.warp
+            covariance.diagonal().add_(noise(posterior))
+            means.append(warp.moments(mean, covariance.diagonal())[0])
+            covariance = warp.covariance(mean, covariance)
+            total = covariance if total is None else total.add_(covariance)
+        assert total is not None
+        mean = torch.stack(means).mean(0)
+        departures = torch.stack(means) - mean
+        return mean, total.addmm_(departures.T, departures).div_(len(means))
+
+    @torch.no_grad()
+    def quantiles(self, x: Rows, noise: Noise, probabilities: NDArray) -> Tensor:
+        """Of shape (n_rows, n_probabilities)."""
+        batches = self._normals(x, noise, len(probabilities))
+        return torch.cat(
+            [self._quantiles(means, stds, probabilities) for _, means, stds in batches]
+        )
+
+    @torch.no_grad()
+    def log_density(self, x: Rows, noise: Noise, y: Tensor) -> Tensor:
+        densities = [
+            self._log_densities(means, stds, y[rows]).logsumexp(0)
+            for rows, means, stds in self._normals(x, noise)
+        ]
+        return torch.cat(densities) - math.log(len(self.posteriors))
+
+    @torch.no_grad()
+    def draws(self, x: Rows, count: int, random: np.random.Generator) -> Tensor:
+        """Of shape (n_rows, count). Each is from one component."""
+        chosen = np.zeros(count, int)
+        if len(self.posteriors) > 1:
+            chosen = random.integers(len(self.posteriors), size=count)
+        draws = self.posteriors[0].weights.new_empty(len(x), count)
+        for number, (posterior, each) in enumerate(self._components()):
+            if len(own := np.flatnonzero(chosen == number)):
+                draws[:, own] = posterior.gp.warp.inverse(each.draws(x, len(own), random))
+        return draws
+
+    @torch.no_grad()
+    def terms(self, x: Rows, with_variances: bool) -> tuple[Tensor, Tensor]:
+        """Means and variances of shape (n_rows, n_terms), on the warped scale."""
+
+        def moments(posterior: Posterior) -> tuple[Tensor, Tensor]:
+            factors = cache(partial(self._factors, posterior))
+            terms = (
+                Predictive(kernel, None, posterior, factors, self.uncertain_mean)
+                for kernel in posterior.gp.kernel.terms()
+            )
+            if not with_variances:
+                means = torch.stack([term.mean(x) for term in terms], 1)
+                return means, torch.zeros_like(means)
+            pairs = zip(*(term.mean_and_variance(x) for term in terms), strict=True)
+            means, variances = (torch.stack(each, 1) for each in pairs)
+            return means, variances
+
+        return _pooled(map(moments, self.posteriors))
+
+    @torch.no_grad()
+    def leave_one_out(self) -> tuple[Tensor, Tensor]:
+        """Each observation's mean and variance given only the others.
+
+        The hyperparameters were drawn with that observation's help. Weighting each draw by one over
+        the density that it gave the observation takes the help away (Gelfand, 1996).
+        """
+        posteriors: Any = self.posteriors
+        normals = [
+            each.leave_one_out(self._factors(each), self.uncertain_mean) for each in posteriors
+        ]
+        means, variances = map(torch.stack, zip(*normals, strict=True))
+        y = as_tensor(posteriors[0].data.y).to(means)
+        weights = (-TEMPERING * self._log_densities(means, variances.sqrt(), y)).softmax(0)
+        moments = (warp.moments(*each) for warp, each in zip(self._warps, normals, strict=True))
+        means, variances = map(torch.stack, zip(*moments, strict=True))
+        mean = (weights * means).sum(0)
+        return mean, (weights * (variances + (means - mean).square())).sum(0)
+
+    @property
+    def _warps(self) -> list[Warp]:
+        return [posterior.gp.warp for posterior in self.posteriors]
+
+    def _components(self) -> Iterator[tuple[Posterior, Predictive]]:
+        several = len(self.posteriors) > 1
+        with (
+            progress.task("Predicting", len(self.posteriors)) if several else nullcontext() as task
+        ):
+            for each in self.posteriors:
+                factors = partial(self._factors, each)
+                yield (
+                    each,
+                    Predictive(each.gp.kernel, each.gp.mean, each, factors, self.uncertain_mean),
+                )
+                if task:
+                    task.advance()
+
+    def _factors(self, posterior: Posterior) -> Factors:
+        factors = posterior.kept_factors or posterior.factorise()
+        if keeps_factors(len(self.posteriors), len(posterior.centres)):
+            posterior.kept_factors = factors
+        return factors
+
+    def _normals(
+        self, x: Rows, noise: Noise, copies: int = 1
+    ) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        """For batches of rows, each component's means and standard deviations before warping."""
+        for rows in spans(len(x), _BATCH_ENTRIES // (len(self.posteriors) * copies)):
+            means, variances = [], []
+            for posterior, each in self._components():
+                mean, variance = each.mean_and_variance(take_rows(x, rows))
+                means.append(mean)
+                variances.append(
+                    variance + (own[rows] if torch.is_tensor(own := noise(posterior)) else own)
+                )
+            yield rows, torch.stack(means), torch.stack(variances).sqrt().clamp_min(1e-150)
+
+    def _log_densities(self, means: Tensor, stds: Tensor, y: Tensor) -> Tensor:
+        z = torch.stack([warp(y) for warp in self._warps])
+        jacobians = torch.stack([warp.log_derivative(y) for warp in self._warps])
+        densities = (
+            jacobians - ((z - means) / stds).square() / 2 - (stds * math.sqrt(2 * math.pi)).log()
+        )
+        return densities.where(y > 0, -math.inf) if self._warps[0].needs_positive else densities
+
+    def _quantiles(self, means: Tensor, stds: Tensor, probabilities: NDArray) -> Tensor:
+        scores = means.new_tensor(ndtri(probabilities))
+        each = zip(self._warps, means[..., None] + stds[..., None] * scores, strict=True)
+        own = torch.stack([warp.inverse(z) for warp, z in each])
+        # The mixture's quantile lies between those of its components.
+        low, high = own.amin(0).numpy(force=True), own.amax(0).numpy(force=True)
+        rows, columns = np.nonzero(low < high)
+
+        def excess(y: NDArray, rows: NDArray, probability: NDArray) -> NDArray:
+            values, where = means.new_tensor(y), torch.from_numpy(rows.astype(int))
+            z = torch.stack([warp(values) for warp in self._warps])
+            below = torch.special.ndtr((z - means[:, where]) / stds[:, where]).mean(0)
+            return below.numpy(force=True) - probability
+
+        if len(rows):
+            bracket = low[rows, columns], high[rows, columns]
+            tolerances = {"fatol": 1e-13, "xrtol": 1e-14}
+            found = find_root(
+                excess, bracket, args=(rows, probabilities[columns]), tolerances=tolerances
+            )
+            # No root is bracketed if the lower end already holds enough, as y = 0 can.
+            at_end = np.where(found.f_bracket[0] >= 0, *bracket)
+            low[rows, columns] = np.where(found.success, found.x, at_end)
+        return means.new_tensor(low)
+
+
+def keeps_factors(n_posteriors: int, n_centres: int) -> bool:
+    return n_posteriors == 1 or 8 * n_posteriors * n_centres**2 <= _KEPT_FACTOR_BYTES
+
+
+def _pooled(moments: Iterator[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    """The mean and variance of an equal mixture, by Welford's updates, which do not cancel."""
+    (mean, total), count = next(moments), 1
+    for own_mean, own_variance in moments:
+        count += 1
+        change = own_mean - mean
+        mean = mean + change / count
+        total = total + own_variance + change * (own_mean - mean)
+    return mean, total / count
