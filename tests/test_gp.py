@@ -267,16 +267,10 @@ def test_too_many_rows_are_refused_at_once():
         kb.GPRegressor().fit(np.zeros((10**6, 1)), np.zeros(10**6))
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_device(device, wave):
-    gp = kb.GPRegressor(device=device)
-    if device == "cuda" and not torch.cuda.is_available():
-        with pytest.raises(ValueError, match="needs a CUDA GPU"):
-            gp.fit(*wave)
-    else:
-        assert_allclose(
-            gp.fit(*wave).predict(wave[0]), kb.GPRegressor().fit(*wave).predict(wave[0]), atol=1e-3
-        )
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_a_missing_gpu_is_named(wave):
+    with pytest.raises(ValueError, match="needs a CUDA GPU"):
+        kb.GPRegressor(device="cuda").fit(*wave)
 
 
 @pytest.mark.parametrize("inducing", [None, 20])

@@ -34,9 +34,9 @@ import kernelbench as kb
 #: The peers have no priors, so neither do these fits.
 LikelihoodGP = partial(kb.GPRegressor, hyperparameters="likelihood")
 KERNELS = {"rbf": "rbf", "matern": "matern", "composite": "rbf + matern(1.5) + linear"}
-#: Once one peer has finished, the others are stopped after this many seconds or this many times
-#: ours, whichever is longer. The ratio is then a lower bound, unless a finished peer was faster.
-PATIENCE_SECONDS, PATIENCE_RATIO = 45, 3.5
+#: A peer is stopped after this many seconds or this many times ours, whichever is longer. If all
+#: are stopped, the ratio is a lower bound.
+PATIENCE_SECONDS, PATIENCE_RATIO = 45, 15
 
 
 def fits(*names: str) -> None:
@@ -47,16 +47,14 @@ def fits(*names: str) -> None:
         X, _, y, _ = standardised_split(name, 4000 if name == "kin8nm" else 0.8)
         for label in [only] if only else KERNELS:
             seconds, model = timed(LikelihoodGP(KERNELS[label], mean="zero").fit, X, y)
-            ours, patience = model.log_marginal_likelihood_value_, math.inf
-            results = []
-            for fit in PEERS.values():
-                results.append(within(patience, fit, label, X, y))
-                if math.isfinite(results[-1][1]):
-                    patience = max(PATIENCE_SECONDS, PATIENCE_RATIO * seconds)
+            ours = model.log_marginal_likelihood_value_
+            patience = max(PATIENCE_SECONDS, PATIENCE_RATIO * seconds)
+            results = [within(patience, fit, label, X, y) for fit in PEERS.values()]
             fastest, likelihood, _ = min(results)
             ratios.append(fastest / seconds)
             ratio = f"{'>' * math.isinf(likelihood)}{ratios[-1]:.1f}x"
-            lead = f"{ours - max(result[1] for result in results):+.1f}"
+            best = max(result[1] for result in results)
+            lead = f"{ours - best:+.1f}" if math.isfinite(best) else "-"
             cells = (result[2] for result in results)
             print_row(name, len(X), label, f"{seconds:.2f} ({ours:.1f})", *cells, ratio, lead)
     print_ratios("\nfit vs the fastest peer", ratios)
