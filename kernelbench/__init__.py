@@ -10,6 +10,9 @@ _MODULES = ("datasets", "kernels", "plotting")
 _HOMES = {
     "SVC": "models.svm.estimators",
     "SVR": "models.svm.estimators",
+    "NuSVC": "models.svm.nu",
+    "NuSVR": "models.svm.nu",
+    "OneClassSVM": "models.svm.nu",
     "SVCCV": "models.svm.search",
     "SVRCV": "models.svm.search",
     "GPRegressor": "models.gp",
@@ -43,6 +46,9 @@ if TYPE_CHECKING:
     from kernelbench.models.svm.estimators import SVR as SVR
     from kernelbench.models.svm.mkl import MKLClassifier as MKLClassifier
     from kernelbench.models.svm.mkl import MKLRegressor as MKLRegressor
+    from kernelbench.models.svm.nu import NuSVC as NuSVC
+    from kernelbench.models.svm.nu import NuSVR as NuSVR
+    from kernelbench.models.svm.nu import OneClassSVM as OneClassSVM
     from kernelbench.models.svm.search import SVCCV as SVCCV
     from kernelbench.models.svm.search import SVRCV as SVRCV
     from kernelbench.solvers.svm import NotCertifiedError as NotCertifiedError

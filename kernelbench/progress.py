@@ -57,9 +57,9 @@ class Task:
             self._timer = Timer(QUIET_SECONDS, self._show)
             self._timer.start()
 
-    def advance(self) -> None:
+    def advance(self, steps: int = 1) -> None:
         if self._display is not None:
-            self._display.advance(self._id)
+            self._display.advance(self._id, steps)
             done = self._display.tasks[0].completed
             self._display.update(self._id, detail=f"{done:.0f} of {self._total}")
         checkpoint()

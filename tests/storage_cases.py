@@ -51,6 +51,11 @@ CASES = {
     "svc": Case(kb.SVC(class_weight={"low": 2}), (TABLE, LABELS), TABLE),
     "svc_precomputed": Case(kb.SVC("precomputed"), (GRAM, Y > 0, STEPS % 3), GRAM),
     "svc_sigmoid": Case(kb.SVC(Sigmoid(1, -1), 5), (TABLE, LABELS), TABLE),
+    "svc_probability": Case(kb.SVC("rbf(gamma=scale)", probability=True), (TABLE, LABELS), TABLE),
+    "nu_svc": Case(kb.NuSVC(nu=0.3), (TABLE, LABELS), TABLE),
+    "nu_svr": Case(kb.NuSVR(nu=0.3), (TWICE, np.tile(Y, 2)), TABLE),
+    "one_class": Case(kb.OneClassSVM(nu=0.3), (TABLE,), TABLE),
+    "svr_quantile": Case(kb.SVR(quantile=0.8), (TABLE, Y), TABLE),
     "svr_linear": Case(kb.SVR("linear"), (TABLE, Y), TABLE),
     "svr_sparse": Case(kb.SVR(RBF(1.0)), (WIDE, Y), WIDE),
     "svr_flat": Case(kb.SVR(epsilon=9), (TABLE, Y), TABLE),
@@ -96,7 +101,7 @@ ATTRIBUTES = (
 def readings(model, case):
     """The model's documented attributes and its answers, as plain values."""
     found = {name: getattr(model, name) for name in ATTRIBUTES if hasattr(model, name)}
-    for method in ("predict", "transform", "decision_function", "components"):
+    for method in ("predict", "transform", "decision_function", "predict_proba", "components"):
         if hasattr(model, method):
             found[method] = getattr(model, method)(case.new, *case.covariates)
     if isinstance(model, kb.GPRegressor):

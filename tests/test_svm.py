@@ -16,7 +16,7 @@ from sklearn.preprocessing import scale
 import kernelbench as kb
 from kernelbench import kernels, memory
 from kernelbench.kernels import RBF, Linear, Sigmoid
-from kernelbench.solvers.svm import rounds
+from kernelbench.solvers.svm import reduced
 
 
 def gap(model, X, y, weights=1.0):
@@ -52,7 +52,7 @@ def test_cvxopt_solves_the_reduced_problem(model, wave, monkeypatch):
 @pytest.mark.parametrize("C", [1, 1000])
 def test_cvxopt_does_nearly_all_the_work_and_polishing_finishes_it(C, data, monkeypatch):
     """Measured by the objective: along a flat direction polishing can still move β a long way."""
-    gains, polish = [], rounds.polish
+    gains, polish = [], reduced.polish
 
     def spy(problem, gram, beta, residual, *rest):
         answer = polish(problem, gram, beta, residual, *rest)
@@ -60,7 +60,7 @@ def test_cvxopt_does_nearly_all_the_work_and_polishing_finishes_it(C, data, monk
         gains.append(step @ (residual - gram.dot(step) / 2) - problem.epsilon * penalty)
         return answer
 
-    monkeypatch.setattr(rounds, "polish", spy)
+    monkeypatch.setattr(reduced, "polish", spy)
     table = scale(np.loadtxt(data / "airfoil_self_noise.dat"))
     X, y = table[:, :-1], table[:, -1]
     model = kb.SVR(RBF(gamma=1), C, 0.05).fit(X, y)

@@ -21,7 +21,7 @@ class Function(Kernel):
     """A kernel that calls ``function(X, Y)`` on NumPy arrays, and has nothing to learn."""
 
     function = Setting(valid=callable, expects="a function f(X, Y)")
-    continuous = False
+    continuous = is_known_definite = False
 
     def matrix(self, x: Tensor, y: Tensor) -> Tensor:
         # Copies, so that a function which works in place cannot alter the training data.
@@ -54,7 +54,7 @@ class FromGPyTorch(Kernel):
     """A copy of one of GPyTorch's kernels, available as ``module``."""
 
     module = Submodule()
-    broadcasts = True
+    broadcasts, is_known_definite = True, False
 
     def matrix(self, x: Tensor, y: Tensor) -> Tensor:
         return _dense(self.module, x, y)

@@ -15,6 +15,7 @@ from kernelbench.kernels.columns import are_names, check_positions, locate
 from kernelbench.kernels.parameters import Declared
 from kernelbench.kernels.registry import registered
 from kernelbench.kernels.sample import Sample
+from kernelbench.kernels.starts import scale_gamma
 from kernelbench.linalg.pairs import Pairs
 from kernelbench.linalg.rows import Rows, take_columns, take_rows
 from kernelbench.linalg.tiles import ALL, Block, fill, spans, zeros
@@ -186,6 +187,8 @@ class Kernel(Declared):
         if self.positions is not None:
             check_positions(self.positions, sample.x.shape[1])
         sample = sample.select(self.positions)
+        if self._awaits_gamma:
+            self._assign({"gamma": scale_gamma(sample)})
         fields = self._hyperparameters.values()
         self._from_data = frozenset(f.raw_name for f in fields if f._adapt(self, sample))
         for part, seen in self._samples_of_parts(sample):
@@ -221,6 +224,12 @@ class Kernel(Declared):
     @property
     def is_learnable(self) -> bool:
         return any(raw.requires_grad for raw in self.parameters())
+
+    @property
+    def is_known_definite(self) -> bool:
+        """Whether its matrices are sure to be positive semi-definite, with no need for a check."""
+        is_ours = type(self).__module__.startswith("kernelbench.")
+        return is_ours and not self.indefinite and all(p.is_known_definite for p in self.parts)
 
     @property
     def has_amplitude(self) -> bool:

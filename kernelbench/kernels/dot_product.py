@@ -124,7 +124,8 @@ class Polynomial(DotProduct):
     Parameters
     ----------
     degree : int, default 3
-    gamma : float, default 1
+    gamma : float or "scale", default 1
+        "scale" takes it from the data, as scikit-learn does, which suits unscaled columns.
     offset : float, default 1
         0 gives the homogeneous kernel, and is not learned.
     columns, fixed, active_dims
@@ -138,7 +139,11 @@ class Polynomial(DotProduct):
     if TYPE_CHECKING:
 
         def __init__(
-            self, degree: int = 3, gamma: float = 1.0, offset: float = 1.0, **common: Unpack[Common]
+            self,
+            degree: int = 3,
+            gamma: float | str = 1.0,
+            offset: float = 1.0,
+            **common: Unpack[Common],
         ) -> None: ...
 
     def profile(self, products: Tensor) -> Tensor:
@@ -151,7 +156,7 @@ class Sigmoid(DotProduct):
 
     Parameters
     ----------
-    gamma : float, optional
+    gamma : float or "scale", optional
         By default such that gamma x·x is 1 on average.
     offset : float, default 0
     columns, fixed, active_dims
@@ -165,7 +170,7 @@ class Sigmoid(DotProduct):
     if TYPE_CHECKING:
 
         def __init__(
-            self, gamma: float | None = None, offset: float = 0.0, **common: Unpack[Common]
+            self, gamma: float | str | None = None, offset: float = 0.0, **common: Unpack[Common]
         ) -> None: ...
 
     def profile(self, products: Tensor) -> Tensor:

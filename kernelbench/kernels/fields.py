@@ -146,7 +146,7 @@ class Hyperparameter(Setting):
     def _store(self, kernel: Module, value: Any) -> None:
         """An existing torch parameter is updated in place, since an optimiser may hold it."""
         if value is None and self.from_data:
-            kernel._parameters[self.raw_name] = kernel._buffers[self.start_name] = None
+            self._unset(kernel)
             return
         start = torch.from_numpy(self._checked(kernel, value))
         raw = torch.zeros(start.shape, device="cpu")
@@ -164,6 +164,9 @@ class Hyperparameter(Setting):
             parameter.grad = None
         parameter.data = raw.to(parameter)
         kernel._buffers[self.start_name] = start.to(parameter.device)
+
+    def _unset(self, kernel: Module) -> None:
+        kernel._parameters[self.raw_name] = kernel._buffers[self.start_name] = None
 
     def _checked(self, kernel: Module, value: Any) -> NDArray:
         try:

@@ -69,6 +69,7 @@ class Declared(gpytorch.kernels.Kernel):
     _hyperparameters: ClassVar[dict[str, Hyperparameter]]
     _aliases: ClassVar[dict[str, Alias]]
     _signature: ClassVar[inspect.Signature]
+    _gamma_is_scale = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -110,6 +111,13 @@ class Declared(gpytorch.kernels.Kernel):
                             f"Give {owner} either {alias.target.name} or {name}, not both"
                         )
                     del values[alias.target.name]
+        if "gamma" in values:
+            self._gamma_is_scale = isinstance(values["gamma"], str) and values["gamma"] == "scale"
+        if "gamma" in values and self._gamma_is_scale:
+            gamma: Any = self._fields["gamma"]
+            getattr(gamma, "target", gamma)._unset(self)
+            self._settings["gamma"] = None
+            del values["gamma"]
         for name in sorted(values, key=lambda n: n in self._hyperparameters or n in self._aliases):
             self._fields[name]._store(self, values[name])
 
@@ -140,6 +148,11 @@ class Declared(gpytorch.kernels.Kernel):
     def _unset_hyperparameters(self) -> list[str]:
         fields = self._hyperparameters.items()
         return [name for name, field in fields if self._parameters.get(field.raw_name) is None]
+
+    @property
+    def _awaits_gamma(self) -> bool:
+        """Whether gamma was given as "scale", and the data have yet to set it."""
+        return self._gamma_is_scale and bool(self._unset_hyperparameters())
 
     # GPyTorch's priors, constraints and state dictionaries.
 
@@ -216,6 +229,8 @@ class Declared(gpytorch.kernels.Kernel):
         for name, alias in self._aliases.items():
             if params[name] is not None:
                 params[alias.target.name] = None
+        if self._awaits_gamma:
+            params["gamma"] = "scale"
         if deep:
             for prefix, part in self._named_parts().items():
                 params |= {f"{prefix}__{name}": value for name, value in part.get_params().items()}

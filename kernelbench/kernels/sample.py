@@ -83,7 +83,12 @@ class Sample:
         return np.ptp(self.x.numpy(force=True), axis=0)
 
     def target_spread(self) -> float:
-        """The target's weighted standard deviation; exactly 0 if it is constant."""
-        shifted = self.y - self.y[0]
-        centred = shifted - np.average(shifted, weights=self.weights)
-        return float(np.sqrt(np.average(centred**2, weights=self.weights)))
+        return weighted_spread(self.y, self.weights)
+
+
+def weighted_spread(values: NDArray, weights: NDArray | None) -> float:
+    """The standard deviation; exactly 0 if the values that have weight are equal."""
+    weights = np.ones(len(values)) if weights is None else weights
+    shifted, shares = values - values[weights.argmax()], weights / weights.sum()
+    centred = shifted - (shares * shifted).sum()
+    return float(np.sqrt((shares * centred**2).sum()))

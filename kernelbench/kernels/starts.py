@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from kernelbench.kernels.periodogram import periodogram
 from kernelbench.kernels.sample import Sample
-from kernelbench.linalg.rows import squared_norms
+from kernelbench.linalg.rows import SparseRows, squared_norms
 
 #: The lengthscale of a column that never varies: so long that the column has no effect.
 IGNORED_COLUMN = 1e30
@@ -32,7 +32,10 @@ def column_scales(sample: Sample) -> NDArray:
 
 
 def column_means(sample: Sample) -> NDArray:
-    return np.average(sample.x[:].numpy(force=True), axis=0, weights=sample.weights)
+    if isinstance(sample.x, SparseRows):
+        weights = np.ones(len(sample)) if sample.weights is None else sample.weights
+        return weights @ sample.x.matrix / weights.sum()
+    return np.average(sample.x.numpy(force=True), axis=0, weights=sample.weights)
 
 
 def shared_lengthscale(sample: Sample) -> float:
@@ -43,6 +46,12 @@ def inverse_mean_square(sample: Sample) -> float:
     """The factor that makes x·x equal to 1 on average."""
     norms = squared_norms(sample.x).numpy(force=True)
     return 1 / (float(np.average(norms, weights=sample.weights)) or 1.0)
+
+
+def scale_gamma(sample: Sample) -> float:
+    """scikit-learn's ``gamma="scale"``: one over the columns times the variance of all entries."""
+    means = column_means(sample)
+    return 1 / (float((sample.spreads() ** 2 + (means - means.mean()) ** 2).sum()) or 1.0)
 
 
 def column_periods(sample: Sample) -> NDArray:

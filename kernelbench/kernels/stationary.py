@@ -166,8 +166,8 @@ class RBF(Stationary):
     ----------
     lengthscale : float or array-like of shape (n_columns,), optional
         By default one for each column, from its spread.
-    gamma : float or array-like of shape (n_columns,), optional
-        1 / (2 lengthscale²).
+    gamma : float, "scale" or array-like of shape (n_columns,), optional
+        1 / (2 lengthscale²). "scale" is scikit-learn's default.
     width, columns, fixed, active_dims
         As in ``Stationary``.
     """

@@ -29,7 +29,9 @@ def _routine(library: Any, name: str) -> Callable[..., None]:
     return ctypes.CFUNCTYPE(None)(_capsule_pointer(capsule, _capsule_name(capsule)))
 
 
-_gemm, _trmm, _trsm = (_routine(cython_blas, name) for name in ("dgemm", "dtrmm", "dtrsm"))
+_gemm, _syrk, _trmm, _trsm = (
+    _routine(cython_blas, name) for name in ("dgemm", "dsyrk", "dtrmm", "dtrsm")
+)
 _lauum, _potrf, _potrs, _trtri = (
     _routine(cython_lapack, name) for name in ("dlauum", "dpotrf", "dpotrs", "dtrtri")
 )
@@ -74,6 +76,15 @@ def multiply_into(out: Tensor, a: Tensor, b: Tensor, alpha: float = 1, beta: flo
         m, n, first, second, flags = n, m, second, first, flags[::-1]
     _gemm(*flags, _int(m), _int(n), _int(k), _real(alpha), *first, *second, _real(beta), *result)
     return out
+
+
+def add_inner_products(out: Tensor, a: Tensor, alpha: float = 1) -> None:
+    """out ← out + alpha · aᵀa, in the upper triangle alone. For the CPU."""
+    (k, n), (as_lower, *result), (transposed, *factor) = a.shape, _fortran(out), _fortran(a)
+    if out.shape != (n, n):
+        raise ValueError(f"Cannot add the products of {a.shape} to {out.shape}")
+    flags = b"L" if as_lower else b"U", b"N" if transposed else b"T"
+    _syrk(*flags, _int(n), _int(k), _real(alpha), *factor, _real(1), *result)
 
 
 def solve_triangular(lower: Tensor, right: Tensor, transposed: bool = False) -> Tensor:

@@ -1,22 +1,18 @@
-"""The matrix K in three forms: computed on demand, stored, or as a product of features."""
+"""The matrix K as a solver reads it: computed on demand, or stored."""
 
 import copy
-from collections.abc import Callable
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol
 
-import numba
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.linalg.blas import dtrsv
 
-from kernelbench.linalg.cholesky import cholesky_with_jitter
+from kernelbench.linalg.compiled import compiled
+from kernelbench.linalg.explicit import DenseBlocks, block_at
 from kernelbench.linalg.pairs import BlockKernel, Pairs
 from kernelbench.linalg.rows import Rows
 from kernelbench.linalg.tiles import Block, Index, fill, multiply
-
-#: Applies (K + diag(shift))⁻¹ to a vector.
-Solver: TypeAlias = Callable[[NDArray], NDArray]
+from kernelbench.linalg.vectors import combine_rows, gather
 
 
 class Gram(Protocol):
@@ -29,6 +25,9 @@ class Gram(Protocol):
 
     def matrix(self, dtype: Any = np.float64) -> NDArray:
         """The whole matrix, which must not be modified."""
+
+    def columns(self, chosen: NDArray) -> NDArray:
+        """K[:, chosen], as a new array."""
 
     def dot(self, beta: NDArray, rows: NDArray | None = None, dtype: Any = np.float64) -> NDArray:
         """K[rows] @ beta, at a cost that follows the non-zeros of beta."""
@@ -50,9 +49,12 @@ class KernelGram:
         return part
 
     def matrix(self, dtype: Any = np.float64) -> NDArray:
-        return self.between(self, dtype)
+        return self._between(self, dtype)
 
-    def between(self, other: "KernelGram", dtype: Any) -> NDArray:
+    def columns(self, chosen: NDArray) -> NDArray:
+        return self._between(self.subset(chosen), np.float64)
+
+    def _between(self, other: "KernelGram", dtype: Any) -> NDArray:
         """The block with this subset's rows and another's columns."""
         out = torch.from_numpy(np.empty((len(self.diagonal), len(other.diagonal)), dtype))
         return fill(out, self._blocks_with(other, dtype)).numpy()
@@ -78,183 +80,68 @@ class KernelGram:
         return self._blocks[precision]
 
 
-class PairGram:
-    """The rows of two classes. A class's block with itself serves every pair that it is in."""
-
-    def __init__(
-        self, whole: KernelGram, rows: NDArray, split: int, shared: dict[Any, NDArray]
-    ) -> None:
-        both = whole.subset(rows)
-        self.diagonal, self.subset, self.dot = both.diagonal, both.subset, both.dot
-        self._classes = {part[0]: whole.subset(part) for part in np.split(rows, [split])}
-        self._shared = shared
-
-    def matrix(self, dtype: Any = np.float64) -> NDArray:
-        for name, gram in self._classes.items():
-            if (name, dtype) not in self._shared:
-                self._shared[name, dtype] = gram.matrix(dtype)
-        first, second = self._classes.values()
-        own = [self._shared[name, dtype] for name in self._classes]
-        return _assemble(own[0], first.between(second, dtype), own[1])
-
-
 class StoredGram:
     """Some or all rows of a matrix that is in memory."""
 
-    def __init__(self, matrix: NDArray, rows: NDArray | None = None) -> None:
-        self._matrix = matrix
-        self._rows = np.arange(len(matrix)) if rows is None else rows
+    def __init__(self, values: NDArray, rows: NDArray | None = None) -> None:
+        self.values, self.rows = values, np.arange(len(values)) if rows is None else rows
         self._whole = rows is None
-        self.diagonal = matrix.diagonal()[self._rows].astype(np.float64)
+        self.diagonal = values.diagonal()[self.rows].astype(np.float64)
 
     def subset(self, rows: NDArray) -> "StoredGram":
-        return StoredGram(self._matrix, self._rows[rows])
+        return StoredGram(self.values, self.rows[rows])
 
     def matrix(self, dtype: Any = np.float64) -> NDArray:
         if self._whole:
-            return self._matrix.astype(dtype, copy=False)
-        return _gather(self._matrix, self._rows, np.empty((len(self._rows),) * 2, dtype))
-
-    def dot(self, beta: NDArray, rows: NDArray | None = None, dtype: Any = np.float64) -> NDArray:
-        wanted = self._rows if rows is None else self._rows[rows]
-        return _combine_rows(self._matrix, self._rows, beta, wanted)
-
-    def solver(self, shift: NDArray, work: NDArray | None = None) -> Solver:
-        """Factorise K + diag(shift), in ``work`` if that is given."""
-        factor = np.empty((len(shift),) * 2) if work is None else work
-        cholesky_with_jitter(
-            torch.from_numpy(factor),
-            lambda: _copy_lower(self._matrix, self._rows, shift, factor),
-            len(shift) * self.diagonal.max(),
+            return self.values.astype(dtype, copy=False)
+        gather(
+            self.values, self.rows, self.rows, 0.0, out := np.empty((len(self.rows),) * 2, dtype)
         )
-        return _substitution(factor)
+        return out
 
-
-class FeatureGram:
-    """K = ZZᵀ for a narrow Z, so that nothing costs more than O(n d²)."""
-
-    def __init__(self, features: NDArray) -> None:
-        self.features = features
-        self.diagonal = np.einsum("ij,ij->i", features, features)
-
-    def subset(self, rows: NDArray) -> "FeatureGram":
-        return FeatureGram(self.features[rows])
-
-    def matrix(self, dtype: Any = np.float64) -> NDArray:
-        features = torch.from_numpy(self.features.astype(dtype, copy=False))
-        return (features @ features.T).numpy()
+    def columns(self, chosen: NDArray) -> NDArray:
+        out = np.empty((len(chosen), len(self.rows)))
+        gather(self.values, self.rows[chosen], self.rows, 0.0, out)
+        return out.T
 
     def dot(self, beta: NDArray, rows: NDArray | None = None, dtype: Any = np.float64) -> NDArray:
-        features = self.features if rows is None else self.features[rows]
-        return _times_vector(features, _transposed_times_vector(self.features, beta))
-
-    def solver(self, shift: NDArray, work: NDArray | None = None) -> Solver:
-        """By the Woodbury identity."""
-        features = self.features
-        # The identity cancels as the shift goes to 0. Callers refine, so a floor costs nothing.
-        reciprocal = 1 / (shift + 1e-11 * self.diagonal.max() + 1e-300)
-        weighted = torch.from_numpy(features) * torch.from_numpy(reciprocal)[:, None]
-        core = StoredGram((weighted.T @ torch.from_numpy(features)).numpy())
-        solve_core = core.solver(np.ones(features.shape[1]))
-
-        def solve(vector: NDArray) -> NDArray:
-            direction = solve_core(_transposed_times_vector(features, reciprocal * vector))
-            return reciprocal * (vector - _times_vector(features, direction))
-
-        return solve
+        wanted = self.rows if rows is None else self.rows[rows]
+        return combine_rows(self.values, self.rows, beta, wanted)
 
 
-ExplicitGram: TypeAlias = StoredGram | FeatureGram
+class BlockGram:
+    """A block-diagonal matrix, in which each block is some rows of one stored matrix.
+
+    ``starts`` has each block's first position in ``rows``, and then their number.
+    """
+
+    def __init__(self, values: NDArray, rows: NDArray, starts: NDArray) -> None:
+        self.values, self.rows, self.starts = values, rows, starts
+        self.diagonal = values.diagonal()[rows]
+
+    def dot(self, beta: NDArray) -> NDArray:
+        return _dot_blocks(self.values, self.rows, self.starts, beta)
+
+    def dense(self, rows: NDArray) -> DenseBlocks:
+        """A copy of these increasing rows."""
+        starts = np.searchsorted(rows, self.starts)
+        return DenseBlocks(_gather_blocks(self.values, self.rows[rows], starts), starts)
 
 
-def explicit(gram: Gram) -> ExplicitGram:
-    """The cheapest form that can be factorised."""
-    if isinstance(gram, FeatureGram) and len(gram.diagonal) > 2 * gram.features.shape[1] + 50:
-        return gram
-    return StoredGram(gram.matrix())
-
-
-def _substitution(factor: NDArray) -> Solver:
-    # dtrsv has no threads to wake, and reads the transpose of a row-major factor in place.
-    upper = factor.T
-    return lambda vector: dtrsv(upper, dtrsv(upper, vector, trans=1), overwrite_x=1)
-
-
-# NumPy's products would wake a second thread pool, and its fancy indexing is several times slower.
-_compiled = numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
-
-
-@_compiled
-def _gather(matrix: NDArray, rows: NDArray, out: NDArray) -> NDArray:
-    for i, row in enumerate(rows):
-        source, target = matrix[row], out[i]
-        for j in range(len(rows)):
-            target[j] = source[np.uint64(rows[j])]
+@compiled
+def _dot_blocks(values: NDArray, rows: NDArray, starts: NDArray, beta: NDArray) -> NDArray:
+    out = np.zeros(len(rows))
+    for block in range(len(starts) - 1):
+        own = slice(starts[block], starts[block + 1])
+        out[own] += combine_rows(values, rows[own], beta[own], rows[own])
     return out
 
 
-@_compiled
-def _assemble(first: NDArray, cross: NDArray, second: NDArray) -> NDArray:
-    """[[first, cross], [crossᵀ, second]]"""
-    m, n = cross.shape
-    out = np.empty((m + n, m + n), cross.dtype)
-    for i in range(m):
-        left, right = out[i, :m], out[i, m:]
-        for j in range(m):
-            left[j] = first[i, j]
-        for j in range(n):
-            right[j] = cross[i, j]
-    for i in range(n):
-        left, right = out[m + i, :m], out[m + i, m:]
-        for j in range(m):
-            left[j] = cross[j, i]
-        for j in range(n):
-            right[j] = second[i, j]
-    return out
-
-
-@_compiled
-def _copy_lower(matrix: NDArray, rows: NDArray, shift: NDArray, out: NDArray) -> None:
-    for i, row in enumerate(rows):
-        source, target = matrix[row], out[i]
-        for j in range(i + 1):
-            target[j] = source[np.uint64(rows[j])]
-        target[i] += shift[i]
-
-
-@_compiled
-def _combine_rows(matrix: NDArray, rows: NDArray, weights: NDArray, wanted: NDArray) -> NDArray:
-    """(weights @ matrix[rows])[wanted]"""
-    if 4 * len(wanted) > matrix.shape[1]:
-        spread = np.zeros(len(matrix))
-        spread[rows] = weights
-        return _transposed_times_vector(matrix, spread)[wanted]
-    out = np.zeros(len(wanted))
-    for row, weight in zip(rows, weights):  # noqa: B905 (numba's zip has no strict=)
-        if weight:
-            source = matrix[row]
-            for j in range(len(wanted)):
-                out[j] += weight * source[np.uint64(wanted[j])]
-    return out
-
-
-@_compiled
-def _transposed_times_vector(matrix: NDArray, vector: NDArray) -> NDArray:
-    out = np.zeros(matrix.shape[1])
-    for i, weight in enumerate(vector):
-        if weight:
-            row = matrix[i]
-            for j in range(len(out)):
-                out[j] += weight * row[j]
-    return out
-
-
-@_compiled
-def _times_vector(matrix: NDArray, vector: NDArray) -> NDArray:
-    out = np.empty(len(matrix))
-    for i in range(len(out)):
-        row, total = matrix[i], 0.0
-        for j in range(len(vector)):
-            total += row[j] * vector[j]
-        out[i] = total
+@compiled
+def _gather_blocks(values: NDArray, rows: NDArray, starts: NDArray) -> NDArray:
+    out, offset = np.empty(((starts[1:] - starts[:-1]) ** 2).sum()), 0
+    for block in range(len(starts) - 1):
+        own = rows[starts[block] : starts[block + 1]]
+        gather(values, own, own, 0.0, block_at(out, offset, len(own)))
+        offset += len(own) ** 2
     return out

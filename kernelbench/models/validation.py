@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kernelbench.kernels.base import Kernel
@@ -104,8 +105,19 @@ def sample_weights(values: Any, n_rows: int) -> NDArray:
     return weights
 
 
+def _is_clean(values: Any, ndim: int, kinds: str = "d") -> bool:
+    """Whether scikit-learn's checks, which cost more than a small fit, would pass it unchanged."""
+    if type(values) is not np.ndarray or values.ndim != ndim or values.dtype.char not in kinds:
+        return False
+    return bool(values.size and np.isfinite(values).all())
+
+
 def training_data(estimator: Any, X: Any, y: Any, **checks: Any) -> tuple[Any, NDArray]:
     """X and y as arrays. Records the number and names of columns on the estimator."""
+    if not checks and _is_clean(X, 2) and _is_clean(y, 1, "dl?") and len(X) == len(y):
+        vars(estimator).pop("feature_names_in_", None)
+        estimator.n_features_in_ = X.shape[1]
+        return X, y
     return validate_data(estimator, X, y, dtype=np.float64, accept_sparse="csr", **checks)
 
 
@@ -113,13 +125,28 @@ def numeric_target(y: NDArray) -> NDArray:
     """y as float64, and a copy, so that later changes to the caller's array do no harm."""
     if y.dtype.kind in "US":
         raise ValueError(f"y must hold numbers for regression, but it holds text: {y.flat[0]!r}")
+    if _is_clean(y, 1):
+        return y.copy()
     return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y", copy=True)
 
 
-def new_rows(estimator: Any, X: Any) -> Rows:
-    """Rows to predict at, checked against those of the fit."""
+def class_labels(y: NDArray) -> NDArray:
+    if not (y.dtype.kind in "biuU" or (y.dtype.kind == "f" and (y == y.round()).all())):
+        check_classification_targets(y)
+    return y
+
+
+def new_values(estimator: Any, X: Any) -> Any:
+    """An array or sparse matrix to predict at, checked against that of the fit."""
+    is_plain = estimator.__sklearn_is_fitted__() and "feature_names_in_" not in vars(estimator)
+    if is_plain and _is_clean(X, 2) and X.shape[1] == estimator.n_features_in_:
+        return X
     check_is_fitted(estimator)
-    return as_rows(validate_data(estimator, X, dtype=np.float64, accept_sparse="csr", reset=False))
+    return validate_data(estimator, X, dtype=np.float64, accept_sparse="csr", reset=False)
+
+
+def new_rows(estimator: Any, X: Any) -> Rows:
+    return as_rows(new_values(estimator, X))
 
 
 def column_names(estimator: Any) -> list[str] | None:

@@ -14,6 +14,8 @@ _RENAMED = {
     "GPRegressor": {"processes": "targets"},
     "PolynomialRidge": {"series": "chebyshev"},
 }
+#: Fields that format 1 did not have, and that may be null.
+_ADDED = {"SVC": ["sigmoids"], "MKLClassifier": ["sigmoids"], "SVRCV": ["ranges"]}
 #: Each estimator's parameters. Any other attribute without an underscore was the user's own.
 _PARAMETERS = {
     "SVC": "kernel C class_weight decision_function_shape memory_mb",
@@ -59,6 +61,7 @@ def _estimator(node: dict[str, Any]) -> dict[str, Any]:
     }
     output = _items(state.pop("_sklearn_output_config", {"items": []})).get("transform")
     fitted = {key[:-1]: state.pop(key) for key in list(state) if key.endswith("_")}
+    fitted |= dict.fromkeys(_ADDED.get(name, ()))
     if name == "GPRegressor":
         parameters["hyperparameters"] = "likelihood"
         fitted["processes"] = [_target(p, fitted["per_row_noise"]) for p in fitted["processes"]]

@@ -25,6 +25,7 @@ from kernelbench.models.series.lagged import LaggedSVR
 from kernelbench.models.series.times import Series
 from kernelbench.models.svm.estimators import SVC, SVR
 from kernelbench.models.svm.mkl import MKLClassifier, MKLRegressor
+from kernelbench.models.svm.nu import NuSVC, NuSVR, OneClassSVM
 from kernelbench.models.svm.search import SVCCV, SVRCV
 from kernelbench.solvers.gp import means, warps
 from kernelbench.solvers.gp.exact import ExactPosterior
@@ -182,17 +183,20 @@ def _attributes(names: str) -> dict[str, str | Conversion]:
 
 _SVM = _attributes("kernel support support_vectors n_support dual_coef intercept duality_gap")
 _SVM |= {"function": _FUNCTION}
-_SVC, _SVR = _SVM | _attributes("classes class_weight"), _SVM | _attributes("C epsilon")
+_SVC, _SVR = _SVM | _attributes("classes class_weight sigmoids"), _SVM | _attributes("C epsilon")
 _SEARCH = _attributes("best_estimator best_params best_score best_index cv_results C")
 
 #: By each model's name in a file: its class, and its fields with the attributes that they fill.
 SCHEMAS: dict[str, tuple[Any, dict[str, Any]]] = {
     "SVC": (SVC, _SVC),
     "SVR": (SVR, _SVR),
+    "NuSVC": (NuSVC, _SVC),
+    "NuSVR": (NuSVR, _SVR),
+    "OneClassSVM": (OneClassSVM, _SVM),
     "MKLClassifier": (MKLClassifier, _SVC | _attributes("weights")),
     "MKLRegressor": (MKLRegressor, _SVR | _attributes("weights")),
     "SVCCV": (SVCCV, _SEARCH),
-    "SVRCV": (SVRCV, _SEARCH | _attributes("residuals residual_weights")),
+    "SVRCV": (SVRCV, _SEARCH | _attributes("residuals residual_weights ranges")),
     "GPRegressor": (GPRegressor, {"targets": _TARGETS}),
     "PolynomialRidge": (PolynomialRidge, _attributes("coef domain") | {"chebyshev": "series_"}),
     "Forecaster": (

@@ -64,9 +64,11 @@ def standardised_split(name: str, train_size: float = 0.8) -> list[NDArray]:
     return [np.ascontiguousarray(part) for part in (X, X_test, y, y_test)]
 
 
-def timed(call: Callable[..., Any], *arguments: Any, seconds: float = 1.0) -> tuple[float, Any]:
+def timed(
+    call: Callable[..., Any], *arguments: Any, seconds: float = 1.0, pause: float = 0.15
+) -> tuple[float, Any]:
     """The best time of up to five calls that start within ``seconds``, and the last result."""
-    time.sleep(0.15)  # The previous library's idle threads spin for a while.
+    time.sleep(pause)  # The previous library's idle threads spin for a while.
     times: list[float] = []
     while len(times) < 5 and sum(times) < seconds:
         start = time.perf_counter()

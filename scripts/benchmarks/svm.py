@@ -3,6 +3,8 @@
 Usage: python scripts/benchmarks/svm.py [design | cases | narrow | search | size]
 """
 
+import importlib
+import multiprocessing
 from typing import Any
 
 import numpy as np
@@ -71,36 +73,55 @@ def relative_gap(model: Any, X: NDArray, y: NDArray, C: float, **kernel: Any) ->
     return f"{abs(primal - gain + half_norm) / primal:.0e}"
 
 
-def race(cases: list[tuple[str, str, float]], epsilon: float, gamma: float | None = None) -> None:
-    import sklearnex.svm
+def measure(
+    library: str, case: tuple[str, str, float], epsilon: float, gamma: float | None
+) -> tuple:
+    """The number of rows, the seconds to fit and to predict, and the gap."""
+    name, kernel, C = case
+    X, X_test, y, _ = standardised_split(name)
+    shape = {"gamma": gamma or 1 / X.shape[1], "coef0": 1}
+    kind, extra = ("SVC", {}) if name in CLASSIFICATION else ("SVR", {"epsilon": epsilon})
+    if library == "kernelbench":
+        ours = {
+            "rbf": RBF(gamma=shape["gamma"]),
+            "linear": Linear(),
+            "poly": Polynomial(3, shape["gamma"], 1),
+        }
+        model = getattr(kb, kind)(ours[kernel], C=C, **extra)
+    else:
+        peer = getattr(importlib.import_module(library), kind)
+        model = peer(kernel=kernel, C=C, cache_size=2000, **shape, **extra)
+    times = timed(model.fit, X, y)[0], timed(model.predict, X_test)[0]
+    return len(X), *times, relative_gap(model, X, y, C, metric=kernel, **shape)
 
+
+def race(cases: list[tuple[str, str, float]], epsilon: float, gamma: float | None = None) -> None:
     print_header(
         *("data", "rows", "kernel", "C", "fit, s", "vs LIBSVM", "vs intelex"),
         *("gaps: ours, LIBSVM, intelex", "predict vs LIBSVM", "vs intelex"),
     )
     ratios = []
-    for name, kernel, C in cases:
-        X, X_test, y, _ = standardised_split(name)
-        shape = {"gamma": gamma or 1 / X.shape[1], "coef0": 1}
-        ours = {
-            "rbf": RBF(gamma=shape["gamma"]),
-            "linear": Linear(),
-            "poly": Polynomial(3, shape["gamma"], 1),
-        }[kernel]
-        kind, extra = ("SVC", {}) if name in CLASSIFICATION else ("SVR", {"epsilon": epsilon})
-        models = [getattr(kb, kind)(ours, C=C, **extra)] + [
-            getattr(library, kind)(kernel=kernel, C=C, cache_size=2000, **shape, **extra)
-            for library in (sklearn.svm, sklearnex.svm)
-        ]
-        fits = [timed(model.fit, X, y)[0] for model in models]
-        predictions = [timed(model.predict, X_test)[0] for model in models]
-        gaps = [relative_gap(model, X, y, C, metric=kernel, **shape) for model in models]
-        row = [times[peer] / times[0] for times in (fits, predictions) for peer in (1, 2)]
-        ratios.append(row)
-        cells = [f"{ratio:.1f}x" for ratio in row]
-        print_row(
-            name, len(X), kernel, C, f"{fits[0]:.3f}", *cells[:2], ", ".join(gaps), *cells[2:]
-        )
+    # intelex brings its own threads and maths libraries, so it has its own process.
+    with multiprocessing.get_context("spawn").Pool(1) as other_process:
+        for case in cases:
+            found = [
+                measure(library, case, epsilon, gamma) for library in ("kernelbench", "sklearn.svm")
+            ]
+            found.append(other_process.apply(measure, ("sklearnex.svm", case, epsilon, gamma)))
+            rows, fits, predictions, gaps = zip(*found, strict=True)
+            ratios.append(
+                [times[peer] / times[0] for times in (fits, predictions) for peer in (1, 2)]
+            )
+            cells = [f"{ratio:.1f}x" for ratio in ratios[-1]]
+            print_row(
+                case[0],
+                rows[0],
+                *case[1:],
+                f"{fits[0]:.3f}",
+                *cells[:2],
+                ", ".join(gaps),
+                *cells[2:],
+            )
     print()
     labels = ["fit vs LIBSVM", "fit vs intelex", "predict vs LIBSVM", "predict vs intelex"]
     for label, column in zip(labels, np.transpose(ratios), strict=True):

@@ -1,27 +1,42 @@
 """What all support vector estimators share: fitting a task, and predicting from its solution."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
+from scipy.special import expit
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from kernelbench import memory
+from kernelbench.linalg.compiled import compiled
 from kernelbench.linalg.rows import Rows, take_rows
 from kernelbench.linalg.tiles import spans
 from kernelbench.models import validation
+from kernelbench.models.folds import Split
+from kernelbench.models.svm import probabilities
 from kernelbench.models.svm.tasks import (
     ClassificationTask,
     RegressionTask,
     Task,
+    class_pairs,
     is_precomputed,
-    memory_budget,
 )
 from kernelbench.solvers.svm.functions import FittedFunction
-from kernelbench.solvers.svm.machines import Machine, solve_machines
+from kernelbench.solvers.svm.machines import Machines, solve_machines
+
+#: With up to this many rows a fit takes little memory, and asking how much is free would be slow.
+_FEW_ROWS = 1000
+
+
+def memory_budget(memory_mb: Any, n_rows: int) -> float:
+    """In bytes."""
+    given = validation.number("memory_mb", memory_mb) * 2**20
+    return given if n_rows <= _FEW_ROWS else min(given, memory.available_bytes() / 2)
 
 
 class SupportVectorMachine(validation.KernelEstimator):
@@ -45,20 +60,27 @@ class SupportVectorMachine(validation.KernelEstimator):
         -------
         self
         """
+        return self._fit(X, y, sample_weight)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Self:
         # A fit that fails must not leave the last model behind the new column names.
         self.__dict__.pop("function_", None)
-        X, y = validation.training_data(self, X, y)
+        X, y = self._training_data(X, y)
         task, machines = self._pose(X, y, validation.sample_weights(sample_weight, len(y)))
-        self.__dict__.update(self._solve(task, machines, memory_budget(self.memory_mb)))
+        budget = memory_budget(self.memory_mb, len(y))
+        self.__dict__.update(self._solve(task, machines, budget, **options))
         self._check_fit()
         return self
 
-    def _pose(self, X: Any, y: NDArray, weights: NDArray) -> tuple[Task, list[Machine]]:
+    def _training_data(self, X: Any, y: Any) -> tuple[Any, NDArray]:
+        return validation.training_data(self, X, y)
+
+    def _pose(self, X: Any, y: NDArray, weights: NDArray) -> tuple[Task, Machines]:
         raise NotImplementedError
 
-    def _solve(self, task: Task, machines: list[Machine], budget: float) -> dict[str, Any]:
+    def _solve(self, task: Any, machines: Machines, budget: float) -> dict[str, Any]:
         """The fitted attributes."""
-        basis = task.basis(self.kernel, budget)
+        basis = task.basis(budget)
         return task.attributes(basis, machines, solve_machines(machines, basis.gram, basis.spare))
 
     def _check_fit(self) -> None:
@@ -83,6 +105,7 @@ class SupportVectorMachine(validation.KernelEstimator):
 class Regressor(RegressorMixin, SupportVectorMachine):
     C: float | None
     epsilon: float | None
+    quantile: float | None = None
 
     def predict(self, X: Any) -> NDArray:
         """Predict each row's value.
@@ -99,30 +122,39 @@ class Regressor(RegressorMixin, SupportVectorMachine):
         x = validation.new_rows(self, X)
         return self.function_(x)[:, 0]
 
-    def _pose(self, X: Any, y: NDArray, weights: NDArray) -> tuple[Task, list[Machine]]:
-        names = validation.column_names(self)
-        task = RegressionTask(X, validation.numeric_target(y), weights, names)
-        spread = task.sample.target_spread()
+    def _pose(self, X: Any, y: NDArray, weights: NDArray) -> tuple[Task, Machines]:
+        task = RegressionTask(X, validation.numeric_target(y), weights, self, self.kernel)
+        spread, quantile = task.sample.target_spread(), self.quantile
+        if quantile is not None:
+            quantile = validation.number("quantile", quantile, below=1)
+        # A tube would shift a quantile.
+        epsilon = spread / 10 * (quantile is None) if self.epsilon is None else self.epsilon
+        epsilon = validation.number("epsilon", epsilon, zero=True)
+        return task, task.machines(self._cost(spread), epsilon, quantile)
+
+    def _cost(self, spread: float) -> float:
         self.C_ = validation.number("C", (spread or 1.0) if self.C is None else self.C)
-        epsilon = spread / 10 if self.epsilon is None else self.epsilon
-        return task, task.machines(self.C_, validation.number("epsilon", epsilon, zero=True))
+        return self.C_
 
     def _check_fit(self) -> None:
         if not len(self.support_) and self.epsilon_ > 0:
             warnings.warn(
                 f"epsilon={self.epsilon_:g} is at least half the range of y, so the model is the "
                 f"constant {self.intercept_[0]:g}. Lower epsilon, or leave it unset.",
-                stacklevel=3,
+                stacklevel=4,
             )
 
 
 class Classifier(ClassifierMixin, SupportVectorMachine):
     C: float
     class_weight: Any
-    decision_function_shape = "ovr"
+    decision_function_shape, probability = "ovr", False
+    sigmoids_: NDArray | None
 
     def predict(self, X: Any) -> NDArray:
         """Predict each row's class: that with most votes, or in a tie the larger decision values.
+
+        With ``probability=True`` it is the most probable.
 
         Parameters
         ----------
@@ -135,7 +167,7 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
         """
         x = validation.new_rows(self, X)
         if len(self.classes_) == 2:
-            return self.classes_[(self.function_(x)[:, 0] > 0).astype(int)]
+            return self.classes_[(self._pair_values(x)[:, 0] > 0).astype(int)]
         return self.classes_[self._class_scores(x).argmax(1)]
 
     def decision_function(self, X: Any) -> NDArray:
@@ -149,29 +181,79 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
         -------
         ndarray of shape (n_rows,), (n_rows, n_classes) or (n_rows, n_pairs)
             For two classes f(x), which is positive for ``classes_[1]``. For more, a score for each
-            class, or with ``decision_function_shape="ovo"`` f(x) for each pair.
+            class, or with ``decision_function_shape="ovo"`` f(x) for each pair. With
+            ``probability=True``, the first two are the log-odds and the log probabilities.
         """
         x = validation.new_rows(self, X)
         if len(self.classes_) == 2:
-            return self.function_(x)[:, 0]
+            return self._pair_values(x)[:, 0]
         return self.function_(x) if self.decision_function_shape == "ovo" else self._class_scores(x)
 
-    def _class_scores(self, x: Rows) -> NDArray:
-        first, second = map(torch.from_numpy, np.triu_indices(len(self.classes_), 1))
-        scores = torch.zeros(2, len(x), len(self.classes_), dtype=torch.float64)
-        for rows in spans(len(x), 2**22 // len(first)):
-            values = torch.from_numpy(self.function_(take_rows(x, rows)))
-            wins = (values >= 0).double()
-            scores[:, rows].index_add_(2, first, torch.stack([wins, values]))
-            scores[:, rows].index_add_(2, second, torch.stack([1 - wins, -values]))
-        votes, confidence = scores.numpy()
-        # Squashed into (-1/3, 1/3), confidence breaks ties but never outweighs a vote.
-        return votes + confidence / (3 * (np.abs(confidence) + 1))
+    @available_if(lambda self: self.probability)
+    def predict_proba(self, X: Any) -> NDArray:
+        """Give each class's probability. Only with ``probability=True``.
 
-    def _pose(self, X: Any, y: NDArray, weights: NDArray) -> tuple[Task, list[Machine]]:
-        if self.decision_function_shape not in ("ovr", "ovo"):
-            shape = self.decision_function_shape
-            raise ValueError(f"decision_function_shape must be 'ovr' or 'ovo', got {shape!r}")
-        check_classification_targets(y)
-        task = ClassificationTask(X, y, weights, validation.column_names(self), self.class_weight)
+        Parameters
+        ----------
+        X : array-like, DataFrame or sparse matrix of shape (n_rows, n_columns)
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+        """
+        x = validation.new_rows(self, X)
+        if self.sigmoids_ is None:
+            raise NotFittedError("This model was fitted with probability=False; fit it again")
+        if len(self.classes_) == 2:
+            return expit(self._pair_values(x) * [-1, 1])
+        return np.exp(self._class_scores(x))
+
+    def _pair_values(self, x: Rows) -> NDArray:
+        """f(x), or if it has been calibrated the log-odds."""
+        values = self.function_(x)
+        return values if self.sigmoids_ is None else values * self.sigmoids_[0] + self.sigmoids_[1]
+
+    def _class_scores(self, x: Rows) -> NDArray:
+        count, scores = len(self.classes_), []
+        for rows in spans(len(x), 2**22 // count**2):
+            values = self._pair_values(take_rows(x, rows))
+            if self.sigmoids_ is None:
+                scores.append(_votes(values, class_pairs(count), count))
+            else:
+                scores.append(np.log(probabilities.coupled(values, count)))
+        return np.concatenate(scores)
+
+    def _training_data(self, X: Any, y: Any) -> tuple[Any, NDArray]:
+        validation.choice("decision_function_shape", self.decision_function_shape, ("ovr", "ovo"))
+        X, y = super()._training_data(X, y)
+        return X, validation.class_labels(y)
+
+    def _pose(self, X: Any, y: NDArray, weights: NDArray) -> tuple[Task, Machines]:
+        task = ClassificationTask(X, y, weights, self, self.kernel)
         return task, task.machines(validation.number("C", self.C, infinite=True))
+
+    def _solve(
+        self, task: Any, machines: Machines, budget: float, splits: Sequence[Split] | None = None
+    ) -> dict[str, Any]:
+        """``splits`` are those on which to calibrate."""
+        basis = task.basis(budget, reused=self.probability)
+        solution = solve_machines(machines, basis.gram, basis.spare)
+        attributes = task.attributes(basis, machines, solution)
+        if self.probability:
+            attributes["sigmoids_"] = probabilities.calibrate(
+                task, basis, machines, solution, splits
+            )
+        return attributes
+
+
+@compiled
+def _votes(values: NDArray, pairs: NDArray, n_classes: int) -> NDArray:
+    votes, confidence = np.zeros((len(values), n_classes)), np.zeros((len(values), n_classes))
+    for row in range(len(values)):
+        for machine in range(len(pairs)):
+            first, second, value = pairs[machine, 0], pairs[machine, 1], values[row, machine]
+            votes[row, first if value >= 0 else second] += 1
+            confidence[row, first] += value
+            confidence[row, second] -= value
+    # Squashed into (-1/3, 1/3), confidence breaks ties but never outweighs a vote.
+    return votes + confidence / (3 * (np.abs(confidence) + 1))

@@ -16,6 +16,9 @@ class SVC(Classifier):
         The cost of a margin violation. ``inf`` gives a hard margin.
     class_weight : dict or "balanced", optional
         Multiplies C for each class.
+    probability : bool, default False
+        Whether to calibrate probabilities, out of fold, for ``predict_proba``. ``predict`` then
+        gives the most probable class.
     decision_function_shape : {"ovr", "ovo"}
         With more than two classes: a score for each class, or f(x) for each pair.
     memory_mb : float, default 2000
@@ -43,12 +46,14 @@ class SVC(Classifier):
         C: float = 1.0,
         class_weight: Any = None,
         *,
+        probability: bool = False,
         decision_function_shape: str = "ovr",
         memory_mb: float = 2000,
     ) -> None:
         self.kernel = kernel
         self.C = C
         self.class_weight = class_weight
+        self.probability = probability
         self.decision_function_shape = decision_function_shape
         self.memory_mb = memory_mb
 
@@ -63,7 +68,11 @@ class SVR(Regressor):
     C : float, optional
         In the units of y. By default its standard deviation.
     epsilon : float, optional
-        Half the width of the tube, in the units of y. By default a tenth of its standard deviation.
+        Half the width of the tube, in the units of y. By default a tenth of its standard deviation,
+        or 0 with a ``quantile``.
+    quantile : float, optional
+        A τ between 0 and 1. The fit is then that quantile of y: an error above it costs Cτ, and one
+        below it C(1 - τ).
     memory_mb : float, default 2000
         The most memory that kernel values may take.
 
@@ -88,9 +97,11 @@ class SVR(Regressor):
         C: float | None = None,
         epsilon: float | None = None,
         *,
+        quantile: float | None = None,
         memory_mb: float = 2000,
     ) -> None:
         self.kernel = kernel
         self.C = C
         self.epsilon = epsilon
+        self.quantile = quantile
         self.memory_mb = memory_mb

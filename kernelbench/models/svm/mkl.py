@@ -10,17 +10,21 @@ from kernelbench.models.svm.base import Classifier, Regressor, SupportVectorMach
 from kernelbench.models.svm.tasks import Task
 from kernelbench.solvers.svm.bank import KernelBank
 from kernelbench.solvers.svm.basis import Basis
-from kernelbench.solvers.svm.machines import Machine
+from kernelbench.solvers.svm.definite import is_semi_definite
+from kernelbench.solvers.svm.machines import Machines
 from kernelbench.solvers.svm.mkl import learn_weights
 
 
 class _MultipleKernels(SupportVectorMachine):
+    kernel = None
     kernels: Any
     p: float
     normalize: bool
     tol: float
 
-    def _solve(self, task: Task, machines: list[Machine], budget: float) -> dict[str, Any]:
+    def _solve(
+        self, task: Task, machines: Machines, budget: float, splits: Any = None
+    ) -> dict[str, Any]:
         p = validation.number("p", self.p, infinite=True)
         if p < 1:
             raise ValueError(f"p must be at least 1, got {self.p!r}")
@@ -29,12 +33,15 @@ class _MultipleKernels(SupportVectorMachine):
         if not isinstance(given, list | tuple) or not given:
             raise ValueError(f"kernels must be a list of at least one kernel, got {given!r}")
         kernels = [validation.definite(as_kernel(k), "MKL").adapted(sample) for k in given]
+        for kernel in kernels:
+            if not (kernel.is_known_definite or is_semi_definite(KernelGram(kernel, sample.x))):
+                raise ValueError(f"{kernel!r} is not positive semi-definite, which MKL needs")
         bank = KernelBank(kernels, sample.x, sample.weights, self.normalize, budget)
         point, gap = learn_weights(machines, bank, p, tolerance)
         kernel = bank.kernel(point.weights, p)
         basis = Basis(kernel, sample.x, KernelGram(kernel, sample.x), bank.spare)
         own = {"weights_": point.weights, "duality_gap_": gap}
-        return task.attributes(basis, machines, point.solutions) | own
+        return task.attributes(basis, machines, point.solution) | own
 
 
 class MKLRegressor(_MultipleKernels, Regressor):

@@ -11,19 +11,22 @@ from sklearn.exceptions import FitFailedWarning
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 from sklearn.utils import column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from kernelbench import progress
 from kernelbench.kernels.banks import width_ladder
-from kernelbench.models import validation
+from kernelbench.kernels.sample import weighted_spread
+from kernelbench.models import ranges, validation
 from kernelbench.models.folds import FoldPolicy, Split
+from kernelbench.models.svm.base import memory_budget
 from kernelbench.models.svm.estimators import SVC, SVR
+from kernelbench.models.svm.probabilities import calibrate
 from kernelbench.models.svm.tasks import (
     ClassificationTask,
     RegressionTask,
+    class_weights_of,
     is_precomputed,
-    memory_budget,
 )
 from kernelbench.solvers.svm import NotCertifiedError
 from kernelbench.solvers.svm.path import GridPoint, solve_path
@@ -41,6 +44,8 @@ class _Search(BaseEstimator):
     scoring: Any
     random_state: Any
     memory_mb: float
+    probability = False
+    _task_type: Any
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Score every candidate on every fold, then fit the best on all rows.
@@ -63,10 +68,11 @@ class _Search(BaseEstimator):
         X, y = validation.training_data(self, X, y)
         weights = validation.sample_weights(sample_weight, len(y))
         y = self._checked_target(y)
-        kernels, path = self._kernels(), self._path(X, y, weights)
-        splits = [split for split in self._splits(X, y, groups) if weights[split[1]].any()]
+        kernels, path = self._kernels(), self._path(y, weights)
+        counted = self._row_weights(y, weights)
+        splits = [split for split in self._splits(X, y, groups) if counted[split[1]].any()]
         jobs = [(kernel, split) for kernel in kernels for split in splits]
-        budget = memory_budget(self.memory_mb) / worker_count(len(jobs))
+        budget = memory_budget(self.memory_mb, len(y)) / worker_count(len(jobs))
         with progress.task("Cross-validating", len(jobs)) as task:
 
             def run(job: tuple[Any, Split]) -> tuple[NDArray, list[Any]]:
@@ -83,9 +89,12 @@ class _Search(BaseEstimator):
         folds = outcomes[best_kernel * len(splits) :][: len(splits)]
         tested = np.concatenate([test for _, test in splits])
         predicted = np.concatenate([predictions[best_point] for _, predictions in folds])
-        self._keep_out_of_fold(y[tested], predicted, weights[tested])
+        # A row that is tested several times counts once.
+        tested, first = np.unique(tested, return_index=True)
+        self._keep_out_of_fold(X, y[tested], predicted[first], weights[tested])
         best = self._model(**clone(self.best_params_, safe=False))
-        self.best_estimator_ = best.fit(original, y, weights)
+        options = {"splits": splits} if self.probability else {}
+        self.best_estimator_ = best._fit(original, y, weights, **options)
         self.C_ = self.best_params_["C"]
         return self
 
@@ -118,33 +127,42 @@ class _Search(BaseEstimator):
         X_train, X_test = X[train], X[test]
         if is_precomputed(kernel):
             X_train, X_test = X_train[:, train], X_test[:, train]
-        task = self._task(X_train, y[train], weights[train])
-        basis = task.basis(kernel, budget, reused=True)
+        task = self._task_type(X_train, y[train], weights[train], self, kernel)
+        basis = task.basis(budget, reused=True)
         scorer = None if self.scoring is None else check_scoring(self._model(), self.scoring)
         weighted = {} if (weights == 1).all() else {"sample_weight": weights[test]}
+        row_weights = self._row_weights(y, weights)[test]
         scores = np.full(len(path), np.nan)
         predictions: list[Any] = [None] * len(path)
         grid = [GridPoint(**point) for point in path]
-        for index, machines, solutions in solve_path(
+        for index, machines, solution in solve_path(
             basis, grid, lambda i: task.machines(**path[i])
         ):
             model = self._model(kernel=kernel, **path[index])
             vars(model).update(
-                task.attributes(basis, machines, solutions), n_features_in_=X_test.shape[1]
+                task.attributes(basis, machines, solution), n_features_in_=X_test.shape[1]
             )
+            if self.probability and scorer:
+                model.sigmoids_ = calibrate(task, basis, machines, solution)
             predictions[index] = predicted = model.predict(X_test)
-            scores[index] = (
-                scorer(model, X_test, y[test], **weighted)
-                if scorer
-                else np.average(self._row_scores(y[test], predicted), weights=weights[test])
-            )
+            if scorer is None:
+                scores[index] = np.average(
+                    self._row_scores(y[test], predicted), weights=row_weights
+                )
+            elif np.isnan(score := scorer(model, X_test, y[test], **weighted)):
+                raise ValueError(
+                    f"scoring={self.scoring!r} is not defined on a test fold of {len(test)} "
+                    f"row{'s' * (len(test) > 1)}. Use larger folds, or another score."
+                )
+            else:
+                scores[index] = score
         return scores, predictions
 
     def _rank(self, candidates: list[dict[str, Any]], scores: NDArray) -> None:
         means = scores.mean(1)
         if failed := np.count_nonzero(np.isnan(means)):
             message = (
-                f"{failed} of {len(means)} candidates could not be certified or scored on every "
+                f"{failed} of {len(means)} candidates could not be certified on every "
                 "fold. The likely cause is the scale of the data: standardise X, or lower C."
             )
             if failed == len(means):
@@ -191,26 +209,29 @@ class _Search(BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = is_precomputed(self.kernels)
+        tags.input_tags.pairwise = is_precomputed(self.kernels) or (
+            isinstance(self.kernels, list | tuple) and any(map(is_precomputed, self.kernels))
+        )
         tags.input_tags.sparse = True
         return tags
 
     def _model(self, **params: Any) -> Any:
         raise NotImplementedError
 
-    def _task(self, X: Any, y: NDArray, weights: NDArray) -> Any:
-        raise NotImplementedError
+    def _row_weights(self, y: NDArray, weights: NDArray) -> NDArray:
+        """How much each row counts in the default score."""
+        return weights
 
     def _checked_target(self, y: NDArray) -> NDArray:
         raise NotImplementedError
 
-    def _path(self, X: Any, y: NDArray, weights: NDArray) -> list[dict[str, float]]:
+    def _path(self, y: NDArray, weights: NDArray) -> list[dict[str, float]]:
         raise NotImplementedError
 
     def _row_scores(self, y: NDArray, predicted: NDArray) -> NDArray:
         raise NotImplementedError
 
-    def _keep_out_of_fold(self, y: NDArray, predicted: NDArray, weights: NDArray) -> None:
+    def _keep_out_of_fold(self, X: Any, y: NDArray, predicted: NDArray, weights: NDArray) -> None:
         """Receives the best candidate's predictions of held-out rows."""
 
 
@@ -245,8 +266,10 @@ class SVRCV(RegressorMixin, _Search):
     best_estimator_, best_params_, best_score_, best_index_, cv_results_
         As in ``GridSearchCV``. The best SVR's fitted attributes can be read here too.
     residuals_ : ndarray
-        The best candidate's out-of-fold residuals.
+        The best candidate's out-of-fold residuals, one for each row that was tested.
     """
+
+    _task_type = RegressionTask
 
     def __init__(
         self,
@@ -270,7 +293,8 @@ class SVRCV(RegressorMixin, _Search):
     def predict_interval(self, X: Any, level: float = 0.95) -> tuple[NDArray, NDArray]:
         """Give the prediction ± the conformal quantile of the out-of-fold errors.
 
-        The width is the same for every row, and coverage holds on average over rows.
+        The width is the same for every row, and coverage holds on average over rows like those of
+        the fit. Rows that lie well outside them get a warning.
 
         Parameters
         ----------
@@ -282,6 +306,16 @@ class SVRCV(RegressorMixin, _Search):
         lower, upper : ndarray of shape (n_rows,)
         """
         predicted, half_width = self.predict(X), self.interval_half_width(level)
+        if self.ranges_ is not None:
+            rows, columns = ranges.outside(self.ranges_, validation.new_values(self, X))
+            if len(rows):
+                name = (validation.column_names(self) or range(self.n_features_in_))[columns[0]]
+                warnings.warn(
+                    f"{len(np.unique(rows))} of {len(predicted)} rows lie outside the training "
+                    f"data, such as row {rows[0]} in column {name!r}. Their intervals are too "
+                    "narrow.",
+                    stacklevel=2,
+                )
         return predicted - half_width, predicted + half_width
 
     def interval_half_width(self, level: float = 0.95) -> float:
@@ -308,14 +342,11 @@ class SVRCV(RegressorMixin, _Search):
     def _model(self, **params: Any) -> SVR:
         return SVR(memory_mb=self.memory_mb, **params)
 
-    def _task(self, X: Any, y: NDArray, weights: NDArray) -> RegressionTask:
-        return RegressionTask(X, y, weights, validation.column_names(self))
-
     def _checked_target(self, y: NDArray) -> NDArray:
         return validation.numeric_target(y)
 
-    def _path(self, X: Any, y: NDArray, weights: NDArray) -> list[dict[str, float]]:
-        spread = self._task(X, y, weights).sample.target_spread()
+    def _path(self, y: NDArray, weights: NDArray) -> list[dict[str, float]]:
+        spread = weighted_spread(y, weights)
         Cs = _grid("Cs", self.Cs, (spread or 1.0) * np.array([0.1, 1, 10, 100]))
         epsilons = _grid("epsilons", self.epsilons, spread * np.array([0.3, 0.1, 0.03]), zero=True)
         return [{"C": C, "epsilon": epsilon} for C in Cs for epsilon in epsilons]
@@ -323,8 +354,10 @@ class SVRCV(RegressorMixin, _Search):
     def _row_scores(self, y: NDArray, predicted: NDArray) -> NDArray:
         return -((y - predicted) ** 2)
 
-    def _keep_out_of_fold(self, y: NDArray, predicted: NDArray, weights: NDArray) -> None:
-        used = weights > 0
+    def _keep_out_of_fold(self, X: Any, y: NDArray, predicted: NDArray, weights: NDArray) -> None:
+        used, self.ranges_ = weights > 0, None
+        if not self.__sklearn_tags__().input_tags.pairwise:
+            self.ranges_ = ranges.column_ranges(X)
         self.residuals_, self.residual_weights_ = (y - predicted)[used], weights[used]
 
 
@@ -340,6 +373,9 @@ class SVCCV(ClassifierMixin, _Search):
     cv : int or splitter, default 5
         A number gives shuffled, stratified folds, which keep ``groups`` together.
     class_weight : dict or "balanced", optional
+        Weights both the fits and the default score.
+    probability : bool, default False
+        As in ``SVC``. The best candidate is calibrated on the folds of ``cv``.
     scoring : str or callable, optional
         A scikit-learn scorer. By default accuracy.
     random_state : int, default 0
@@ -352,6 +388,8 @@ class SVCCV(ClassifierMixin, _Search):
         As in ``GridSearchCV``. The best SVC's fitted attributes can be read here too.
     """
 
+    _task_type = ClassificationTask
+
     def __init__(
         self,
         kernels: Any = None,
@@ -359,6 +397,7 @@ class SVCCV(ClassifierMixin, _Search):
         cv: Any = 5,
         *,
         class_weight: Any = None,
+        probability: bool = False,
         scoring: Any = None,
         random_state: Any = 0,
         memory_mb: float = 2000,
@@ -367,6 +406,7 @@ class SVCCV(ClassifierMixin, _Search):
         self.Cs = Cs
         self.cv = cv
         self.class_weight = class_weight
+        self.probability = probability
         self.scoring = scoring
         self.random_state = random_state
         self.memory_mb = memory_mb
@@ -385,17 +425,36 @@ class SVCCV(ClassifierMixin, _Search):
         check_is_fitted(self)
         return self.best_estimator_.decision_function(X)
 
-    def _model(self, **params: Any) -> SVC:
-        return SVC(class_weight=self.class_weight, memory_mb=self.memory_mb, **params)
+    @available_if(lambda self: self.probability)
+    def predict_proba(self, X: Any) -> NDArray:
+        """Give each class's probability. Only with ``probability=True``.
 
-    def _task(self, X: Any, y: NDArray, weights: NDArray) -> ClassificationTask:
-        return ClassificationTask(X, y, weights, validation.column_names(self), self.class_weight)
+        Parameters
+        ----------
+        X : array-like, DataFrame or sparse matrix of shape (n_rows, n_columns)
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+        """
+        check_is_fitted(self)
+        return self.best_estimator_.predict_proba(X)
+
+    def _model(self, **params: Any) -> SVC:
+        shared = {
+            name: getattr(self, name) for name in ("class_weight", "probability", "memory_mb")
+        }
+        return SVC(**shared, **params)
+
+    def _row_weights(self, y: NDArray, weights: NDArray) -> NDArray:
+        classes, labels = np.unique(y, return_inverse=True)
+        totals = np.bincount(labels, weights)
+        return weights * class_weights_of(self.class_weight, classes, y, totals)[labels]
 
     def _checked_target(self, y: NDArray) -> NDArray:
-        check_classification_targets(y)
-        return y
+        return validation.class_labels(y)
 
-    def _path(self, X: Any, y: NDArray, weights: NDArray) -> list[dict[str, float]]:
+    def _path(self, y: NDArray, weights: NDArray) -> list[dict[str, float]]:
         return [{"C": C} for C in _grid("Cs", self.Cs, np.array([0.1, 1, 10, 100]))]
 
     def _row_scores(self, y: NDArray, predicted: NDArray) -> NDArray:

@@ -5,11 +5,10 @@ target has few values, though, rows with the same inputs often agree by chance, 
 """
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from kernelbench.kernels.sample import Sample
-from kernelbench.linalg.rows import SparseRows
+from kernelbench.linalg.copies import first_equal
 
 #: Rows with the same inputs may agree by chance this many times as readily as any two rows.
 _ALLOWANCE = 10
@@ -19,7 +18,7 @@ def originals(data: Sample) -> NDArray | None:
     """For each row, the first row that it is a copy of, or itself. None if there are no copies."""
     if len(np.unique(data.y)) == len(data):
         return None
-    inputs, values = _input_labels(data), np.unique(data.y, return_inverse=True)[1]
+    inputs, values = first_equal(data.x), np.unique(data.y, return_inverse=True)[1]
     _, first, labels, counts = np.unique(
         inputs * len(data) + values, return_index=True, return_inverse=True, return_counts=True
     )
@@ -40,16 +39,3 @@ def _agree_by_chance(inputs: NDArray, values: NDArray, counts: NDArray) -> bool:
     differing = (np.bincount(inputs, counts) ** 2 - np.bincount(inputs, counts**2)) / 2
     expected = np.minimum(odds * differing, 1).sum()
     return len(np.unique(inputs[counts > 1])) <= _ALLOWANCE * expected
-
-
-def _input_labels(data: Sample) -> NDArray:
-    if isinstance(data.x, SparseRows):
-        matrix = data.x.matrix.copy()
-        matrix.sum_duplicates()
-        matrix.eliminate_zeros()
-        ends = matrix.indptr[1:-1]
-        parts = zip(np.split(matrix.indices, ends), np.split(matrix.data, ends), strict=True)
-        keys = [columns.tobytes() + entries.tobytes() for columns, entries in parts]
-    else:
-        keys = [row.tobytes() for row in data.x.numpy(force=True) + 0.0]  # -0.0 becomes 0.0.
-    return pd.factorize(np.array(keys, dtype=object))[0]

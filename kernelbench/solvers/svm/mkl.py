@@ -8,7 +8,6 @@ Any feasible β bounds the joint problem from below by yᵀβ - ε‖β‖₁ - 
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,9 +16,10 @@ from scipy.optimize import minimize
 
 from kernelbench import progress
 from kernelbench.linalg.bordered import BorderedSystem
-from kernelbench.linalg.gram import Gram, StoredGram
+from kernelbench.linalg.explicit import DenseBlocks
+from kernelbench.linalg.gram import Gram
 from kernelbench.solvers.svm.bank import KernelBank
-from kernelbench.solvers.svm.machines import Machine, solve_machines
+from kernelbench.solvers.svm.machines import Machines, solve_machines
 from kernelbench.solvers.svm.problem import NotCertifiedError, Solution
 from kernelbench.solvers.threads import quiet_blas
 
@@ -31,7 +31,7 @@ class Point:
     """The SVMs at some weights, with J, its derivatives, and the lower bound that they give."""
 
     weights: NDArray
-    solutions: list[Solution]
+    solution: Solution
     value: float
     gains: NDArray
     hessian: NDArray
@@ -39,7 +39,7 @@ class Point:
 
 
 def learn_weights(
-    machines: Sequence[Machine], bank: KernelBank, p: float, tolerance: float
+    machines: Machines, bank: KernelBank, p: float, tolerance: float
 ) -> tuple[Point, float]:
     """The solution and its joint relative duality gap. All machines share the weights."""
     with progress.task("Learning kernel weights"), quiet_blas:
@@ -48,7 +48,7 @@ def learn_weights(
         for _ in range(_MOST_ROUNDS):
             gap = max(point.value - bound, 0.0) / (point.value or 1.0)
             progress.report(f"duality gap {gap:.0e}")
-            if gap <= max(tolerance, *(2 * solution.gap for solution in point.solutions), 1e-13):
+            if gap <= max(tolerance, 2 * point.solution.gap, 1e-13):
                 return point, gap
             weights, promised = _newton_step(point, bank.usable, p, damping)
             trial = _evaluate(machines, bank, weights, p, point)
@@ -73,37 +73,38 @@ def _on_sphere(weights: NDArray, p: float) -> NDArray:
 
 
 def _evaluate(
-    machines: Sequence[Machine], bank: KernelBank, weights: NDArray, p: float, near: Point | None
+    machines: Machines, bank: KernelBank, weights: NDArray, p: float, near: Point | None
 ) -> Point:
     gram, count = bank.combined(weights), len(weights)
-    bounded = all(np.isfinite(machine.problem.upper).all() for machine in machines)
-    starts = [solution.beta for solution in near.solutions] if near and bounded else None
-    solutions = solve_machines(machines, gram, bank.spare, starts)
+    problem = machines.problem
+    start = near.solution.beta if near and np.isfinite(problem.upper).all() else None
+    solution = solve_machines(machines, gram, bank.spare, start)
     gains, hessian = np.zeros(count), np.zeros((count, count))
-    for machine, solution in zip(machines, solutions, strict=True):
-        used = np.flatnonzero(solution.beta)
-        if not len(used):
-            continue
-        products = bank.products(machine.rows[used], solution.beta[used])
-        gains += solution.beta[used] @ products / 2
-        free = machine.problem.is_free(solution.beta)[used]
+    (support,), is_free = np.nonzero(solution.beta), problem.is_free(solution.beta)
+    for used in filter(len, np.split(support, support.searchsorted(problem.machine_starts))):
+        rows, beta, free = machines.rows[used], solution.beta[used], is_free[used]
+        products = bank.products(rows, beta)
+        gains += beta @ products / 2
         # With more free rows than the budget holds, the steps are first-order.
         if 1 < np.count_nonzero(free) <= (bank.spare / 16) ** 0.5:
-            hessian += _curvature(gram.subset(machine.rows[used][free]), products[free])
+            hessian += _curvature(gram.subset(rows[free]), products[free])
     gains = gains.clip(0) * bank.usable
     q = math.inf if p == 1 else 1.0 if math.isinf(p) else p / (p - 1)
     largest = gains.max() or 1.0
     shortfall = largest * np.linalg.norm(gains / largest, q) - weights @ gains
-    value, dual = (sum(getattr(s, side) for s in solutions) for side in ("primal", "dual"))
-    return Point(weights, solutions, value, gains, hessian, dual - float(shortfall))
+    bound = solution.dual.sum() - float(shortfall)
+    return Point(weights, solution, solution.primal.sum(), gains, hessian, bound)
 
 
 def _curvature(free: Gram, products: NDArray) -> NDArray:
     """Qᵀ K⁻¹ Q on the free rows, for steps that keep Σβ = 0."""
-    ridge = np.full(len(products), 1e-10 * free.diagonal.mean() + 1e-100)
-    system = BorderedSystem(StoredGram(free.matrix()).solver(ridge), len(products))
+    size, matrix = len(products), DenseBlocks(free.matrix())
+    solver = matrix.solver(np.full(size, 1e-10 * free.diagonal.mean() + 1e-100))
+    system = BorderedSystem(solver, np.zeros(size, int), matrix.starts)
     centred = products - products.mean(0)  # The multiplier absorbs a shift, and this saves digits.
-    curvature = centred.T @ np.column_stack([system.solve(column)[0] for column in centred.T])
+    curvature = centred.T @ np.column_stack(
+        [system.solve(column.copy(), np.zeros(1))[0] for column in centred.T]
+    )
     return (curvature + curvature.T) / 2
 
 

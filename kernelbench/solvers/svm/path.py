@@ -6,7 +6,7 @@ from typing import NamedTuple
 from numpy.typing import NDArray
 
 from kernelbench.solvers.svm.basis import Basis
-from kernelbench.solvers.svm.machines import Machine, solve_machines
+from kernelbench.solvers.svm.machines import Machines, solve_machines
 from kernelbench.solvers.svm.problem import NotCertifiedError, Solution
 
 
@@ -16,25 +16,24 @@ class GridPoint(NamedTuple):
 
 
 def solve_path(
-    basis: Basis, grid: Sequence[GridPoint], pose: Callable[[int], list[Machine]]
-) -> Iterator[tuple[int, list[Machine], list[Solution]]]:
-    """The index, machines and solutions of each point that can be certified.
+    basis: Basis, grid: Sequence[GridPoint], pose: Callable[[int], Machines]
+) -> Iterator[tuple[int, Machines, Solution]]:
+    """The index, machines and solution of each point that can be certified.
 
     ``pose(index)`` gives a point's machines.
     """
-    solved: dict[GridPoint, list[NDArray]] = {}
+    solved: dict[GridPoint, NDArray] = {}
     # Small C and wide tubes are the easy end.
     for index in sorted(range(len(grid)), key=lambda i: (grid[i].C, -grid[i].epsilon)):
-        point, machines, starts = grid[index], pose(index), None
+        point, machines, start = grid[index], pose(index), None
         if neighbour := _neighbour(point, list(solved)):
-            pairs = zip(machines, solved[neighbour], strict=True)
-            starts = [m.problem.rescaled(beta, point.C / neighbour.C) for m, beta in pairs]
+            start = machines.problem.rescaled(solved[neighbour], point.C / neighbour.C)
         try:
-            solutions = solve_machines(machines, basis.gram, basis.spare, starts)
+            solution = solve_machines(machines, basis.gram, basis.spare, start)
         except NotCertifiedError:
             continue
-        solved[point] = [solution.beta for solution in solutions]
-        yield index, machines, solutions
+        solved[point] = solution.beta
+        yield index, machines, solution
 
 
 def _neighbour(point: GridPoint, solved: list[GridPoint]) -> GridPoint | None:

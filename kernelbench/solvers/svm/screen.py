@@ -1,153 +1,185 @@
-"""Step 1: find out cheaply which variables rest on a bound, and which are undecided.
+"""Step 1: find out cheaply, by SMO, which variables rest on a bound and which are undecided.
 
-One loop serves at every size: pick a subset of the rows, improve it, and update the residuals of
-the rest. The subset is the rows still in play if those are few (shrinking), or else the worst
-violators (a working set). A subset that is small enough is stored and given to SMO.
+SMO is very quick on a well-conditioned problem, and can be endless on another. So it runs until it
+is close to the optimum, or has cost about as much as cvxopt would from where it has got to.
+
+No constant here affects the answer, and the time is flat around each of them.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kernelbench import progress
-from kernelbench.linalg.gram import FeatureGram, Gram, StoredGram
-from kernelbench.solvers.svm import smo
+from kernelbench.linalg.explicit import FeatureGram
+from kernelbench.linalg.gram import BlockGram, Gram, StoredGram
+from kernelbench.linalg.low_rank import low_rank
+from kernelbench.solvers.svm import costs, selection, smo
 from kernelbench.solvers.svm.problem import Derivatives, Problem
 
-# None of these affects the answer, and the time is flat around each of them.
-#: Screening ends at this violation, relative to the range of the targets.
-_TOLERANCE = 1e-4
-#: From this many undecided rows on, factorising them is most of the work.
-_LARGE = 1000
+#: SMO is close enough at this violation, relative to the problem's scale.
+TOLERANCE = 1e-4
+#: SMO may take this share of what cvxopt would.
+_PATIENCE = 0.7
 #: Rows in a working set, beside twice the free ones.
 _WORKING_SET = 768
 #: A subset is improved until its violation is this share of what it was.
 _SUBSET_GOAL = 0.1
 #: Rows stay in play within this share of the violation, and shrinking starts below this share.
 _IN_PLAY, _SHRINK_BELOW = 0.25, 0.6
+#: With fewer rows than this, neither shrinking nor a low rank saves anything.
+FEW_ROWS = 250
+_FIRST_RANK = 48
 
 
-def undecided(problem: Problem, beta: NDArray, derivatives: Derivatives, radius: float) -> NDArray:
-    """Rows that are free or within ``radius`` of leaving their bound, and the next on each side."""
-    chosen = problem.is_free(beta) | (derivatives.violations() >= -radius)
-    up, down = np.where(chosen, -np.inf, derivatives.up), np.where(chosen, np.inf, derivatives.down)
-    chosen[[up.argmax(), down.argmin()]] = True
-    return np.flatnonzero(chosen)
+class Screened(NamedTuple):
+    """The rows for step 2, and how far their residuals may still be from the final ones."""
+
+    rows: NDArray
+    radius: NDArray
 
 
-def screen(
-    problem: Problem, gram: Gram, beta: NDArray, residual: NDArray, memory: float
-) -> tuple[Derivatives, float]:
-    """Bring ``beta`` near the optimum, in place, with ``residual`` following approximately.
-
-    Returns the derivatives, and how far they may still be from their final values.
-    """
-    search = _Search(_precision(problem, gram), memory)
-    span = float(np.ptp(problem.y))
+def screen(problem: Problem, gram: Gram, beta: NDArray, memory: float) -> Screened:
+    """Bring one machine's ``beta`` near the optimum, in place."""
+    residual = problem.y - gram.dot(beta)
+    search = _Decomposition(_precision(problem, gram.diagonal, residual), memory)
+    is_rank_known = isinstance(gram, FeatureGram)
+    rank = gram.features.shape[1] if isinstance(gram, FeatureGram) else _FIRST_RANK
     while True:
-        derivatives = problem.derivatives(beta, residual)
-        # With a tiny C the model barely moves, and violations must be small beside that.
-        scale = min(span, float(np.ptp(problem.y - residual)) or span)
-        tolerance = max(_TOLERANCE * scale, 1e-12 * span)
-        rows = undecided(problem, beta, derivatives, max(derivatives.violation, tolerance))
-        search.allowed = _interior_point_cost(gram, len(rows))
-        if search.spent < search.allowed / 20 and len(rows) > _LARGE:
-            tolerance /= 100  # SMO is racing ahead, and every digit spares cvxopt a factorisation.
-        if derivatives.violation <= 2 * tolerance or search.spent >= search.allowed:
-            return derivatives, max(derivatives.violation, tolerance)
-        progress.report(f"screening, violation {derivatives.violation / span:.0e}")
-        gram = search.advance(problem, gram, beta, residual, derivatives, tolerance)
+        derivatives, span = problem.derivatives(beta, residual), problem.span(residual)
+        tolerance = max(TOLERANCE * problem.scale(residual), 1e-12 * span, 1e-300)
+        radius = max(derivatives.violation, tolerance)
+        rows = selection.candidates(problem, beta, derivatives, radius)
+        search.allowed = _PATIENCE * costs.interior_point(len(rows), rank)
+        if derivatives.violation <= 2 * tolerance or search.is_stuck:
+            break
+        if search.spent < search.allowed:
+            progress.report(f"screening, violation {derivatives.violation / span:.0e}")
+            gram = search.advance(problem, gram, beta, residual, derivatives, tolerance)
+        elif (
+            is_rank_known
+            or not may_have_low_rank(len(rows), rank)
+            or low_rank(gram.subset(rows), rank_tolerance(problem, rows, residual), rank)
+        ):
+            break
+        else:
+            rank = 2 * rank if may_have_low_rank(len(rows), 2 * rank) else len(problem)
+    return Screened(rows, np.array([radius]))
 
 
-def _precision(problem: Problem, gram: Gram) -> Any:
+def may_have_low_rank(n_rows: int, rank: int) -> bool:
+    """Whether features of this rank would be much quicker than the matrix."""
+    return n_rows > max(FEW_ROWS, 3 * rank)
+
+
+def rank_tolerance(problem: Problem, rows: NDArray, residual: NDArray) -> float:
+    """An error in K that moves the residuals by little, even if every β crosses its range."""
+    return 3e-3 * problem.scale(residual) / np.linalg.norm((problem.upper - problem.lower)[rows])
+
+
+def screen_each(problem: Problem, gram: BlockGram, beta: NDArray) -> Screened:
+    """As ``screen``, for many small machines. One that has many rows undecided gets only two."""
+    starts, residual = problem.machine_starts, problem.y - gram.dot(beta)
+    sizes, dtype = np.diff(starts), _precision(problem, gram.diagonal, residual)
+    work, bounds = (
+        np.empty(sizes.max() ** 2, dtype),
+        (problem.lower, problem.upper, problem.epsilon),
+    )
+    derivatives = problem.derivatives(beta, residual)
+    # The scale of the model is not known until SMO has been some way.
+    for share in (1.0, 0.0):
+        values = (problem.y - residual) + share * problem.y
+        spans = np.maximum.reduceat(values, starts[:-1]) - np.minimum.reduceat(values, starts[:-1])
+        tolerances = TOLERANCE * spans.clip(1e-8 * problem.span(residual), problem.span(residual))
+        steps = np.where(derivatives.violations > 3 * tolerances, 100 + 15 * sizes, 0)
+        if steps.any():
+            errors = residual - derivatives.levels[problem.groups]
+            machines = problem.starts, problem.width, tolerances, steps
+            smo.descend_each(gram.values, gram.rows, work, beta, errors, *bounds, *machines)
+            residual = problem.y - gram.dot(beta)
+            derivatives = problem.derivatives(beta, residual)
+    radius = np.maximum(derivatives.violations, tolerances).clip(1e-300)
+    rows = selection.undecided(problem, beta, derivatives, problem.by_row(radius))
+    is_hard = np.diff(rows.searchsorted(starts)) > FEW_ROWS
+    if is_hard.any():
+        next_rows = selection.undecided(problem, problem.lower, derivatives, -np.inf)
+        rows = np.union1d(rows[~problem.by_row(is_hard)[rows]], next_rows)
+    return Screened(rows, radius)
+
+
+def _precision(problem: Problem, diagonal: NDArray, residual: NDArray) -> Any:
     """Float32, unless its rounding of K would swamp the residuals."""
-    largest, span = gram.diagonal.max(), np.ptp(problem.y)
-    strength = largest * (problem.upper - problem.lower).max() / span
+    largest, span = diagonal.max(), problem.span(residual)
+    strength = largest * (problem.upper - problem.lower).max() / (span or 1.0)
     in_range = 1e-10 < largest < 1e10 and 1e-6 < span < 1e6
     return np.float32 if in_range and 1e-4 < strength < 2e3 else np.float64
 
 
-def _interior_point_cost(gram: Gram, m: int) -> float:
-    """What solving m rows from a poor start would take, in rows visited by SMO."""
-    iteration = m**3 / 70 + 4 * m**2
-    if isinstance(gram, FeatureGram):
-        width = gram.features.shape[1]
-        iteration = min(iteration, m * (width**2 / 15 + 5 * width + 300))
-    return 10 * (iteration + 5e5)
-
-
 @dataclass
-class _Search:
+class _Decomposition:
+    """SMO at any size: pick a subset of the rows, improve it, and update the other residuals.
+
+    The subset is the rows still in play if those are few (shrinking), or else the worst violators
+    (a working set). A subset that is small enough is stored and given to SMO.
+    """
+
     dtype: Any
     memory: float
-    #: Work done and allowed, in rows visited by SMO. Beyond it, cvxopt is the quicker way on.
+    #: Time, as in ``costs``.
     spent: float = 0.0
     allowed: float = 0.0
+    is_stuck: bool = False
 
     def advance(
-        self,
-        problem: Problem,
-        gram: Gram,
-        beta: NDArray,
-        residual: NDArray,
-        derivatives: Derivatives,
-        tolerance: float,
-    ) -> Gram:
+        self, problem: Problem, gram: Gram, beta: NDArray, residual: NDArray,
+        derivatives: Derivatives, tolerance: float,
+    ) -> Gram:  # fmt: skip
         """One improvement of ``beta`` and ``residual``. Returns the gram, perhaps now stored."""
         progress.checkpoint()
-        n, before = len(problem), beta.copy()
-        self.spent += 1e5 + 50 * n
-        rows = undecided(problem, beta, derivatives, _IN_PLAY * derivatives.violation)
-        size = min(
-            _WORKING_SET + 2 * int(problem.is_free(beta).sum()),
-            int((self.memory / 4 / np.dtype(self.dtype).itemsize) ** 0.5),
-        )
-        shrinks = len(rows) < _SHRINK_BELOW * n and n > 200
-        if shrinks or n > 2 * size:
-            rows = rows if shrinks else _working_set(problem, beta, derivatives, size)
-            goal = max(tolerance, _SUBSET_GOAL * derivatives.violation)
-            beta[rows] = self._solve(problem, gram, beta, residual, rows, goal)
+        before = beta.copy()
+        if (rows := self._subset(problem, beta, derivatives)) is None:
+            gram = StoredGram(gram.matrix(self.dtype))
+            self._descend(problem, gram.values, beta, residual, derivatives, tolerance)
         else:
-            matrix = gram.matrix(self.dtype)
-            gram = StoredGram(matrix)
-            centred = (residual - derivatives.intercept).astype(self.dtype)
-            bounds = problem.lower, problem.upper, problem.epsilon
-            steps = max(3 * n, 2_000_000 // n)
-            self.spent += n * smo.descend(matrix, beta, centred, *bounds, tolerance, steps)
+            goal = max(tolerance, _SUBSET_GOAL * derivatives.violation)
+            part = problem.restricted(rows, beta)
+            beta[rows] = self._improved(part, gram.subset(rows), beta[rows], residual[rows], goal)
         change = beta - before
-        if not change.any():
-            self.spent = np.inf
+        self.is_stuck |= not change.any()
+        self.spent += costs.CALL / 2 + 20 * len(problem)
         residual -= gram.dot(change, dtype=self.dtype)
         return gram
 
-    def _solve(
-        self,
-        problem: Problem,
-        gram: Gram,
-        beta: NDArray,
-        residual: NDArray,
-        rows: NDArray,
-        tolerance: float,
+    def _subset(self, problem: Problem, beta: NDArray, derivatives: Derivatives) -> NDArray | None:
+        n = len(problem)
+        if n <= FEW_ROWS:
+            return None
+        rows = selection.undecided(problem, beta, derivatives, _IN_PLAY * derivatives.violation)
+        if len(rows) < _SHRINK_BELOW * n:
+            return rows
+        most = int((self.memory / 4 / np.dtype(self.dtype).itemsize) ** 0.5)
+        size = min(_WORKING_SET + 2 * problem.count_free(beta), most)
+        return selection.working_set(problem, beta, derivatives, size) if n > 2 * size else None
+
+    def _improved(
+        self, problem: Problem, gram: Gram, beta: NDArray, residual: NDArray, goal: float
     ) -> NDArray:
-        """Better values for ``beta[rows]``, with the others held."""
-        problem, gram = problem.subset(rows), gram.subset(rows)
-        beta, residual = beta[rows], residual[rows]
         derivatives = problem.derivatives(beta, residual)
         while True:
-            gram = self.advance(problem, gram, beta, residual, derivatives, tolerance)
+            gram = self.advance(problem, gram, beta, residual, derivatives, goal)
             derivatives = problem.derivatives(beta, residual)
-            if derivatives.violation <= 1.5 * tolerance or self.spent >= self.allowed:
+            if derivatives.violation <= 1.5 * goal or self.spent >= self.allowed or self.is_stuck:
                 return beta
 
-
-def _working_set(problem: Problem, beta: NDArray, derivatives: Derivatives, size: int) -> NDArray:
-    """The free rows, if they fit, and the rows that most want to rise and to fall."""
-    chosen = problem.is_free(beta)
-    if np.count_nonzero(chosen) > 0.8 * size:
-        chosen[:] = False
-    each = (size - np.count_nonzero(chosen)) // 2
-    for reluctance in (-derivatives.up, derivatives.down):
-        chosen[np.argpartition(np.where(chosen, np.inf, reluctance), each)[:each]] = True
-    return np.flatnonzero(chosen)
+    def _descend(
+        self, problem: Problem, matrix: NDArray, beta: NDArray, residual: NDArray,
+        derivatives: Derivatives, tolerance: float,
+    ) -> None:  # fmt: skip
+        n, errors = len(problem), (residual - derivatives.levels[problem.groups]).astype(self.dtype)
+        bounds = problem.lower, problem.upper, problem.epsilon, problem.starts
+        each = 100 + costs.SMO_ROW * n * errors.itemsize / 4
+        # Between runs, rows are chosen again and the cost is counted.
+        most_steps = int(max(3 * n, 4 * costs.CALL / each))
+        self.spent += each * smo.descend(matrix, beta, errors, *bounds, tolerance, most_steps)

@@ -5,29 +5,28 @@ does not vectorise, but a maximum of integers does: each score's float32 bits, w
 score does, carry the row number in their lowest bits.
 """
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from kernelbench.linalg.compiled import compiled
+from kernelbench.linalg.explicit import block_at
+from kernelbench.linalg.vectors import gather
 from kernelbench.solvers.svm.problem import offsets
 
-# All of fastmath except the promise that there are no infinities.
-_FAST = {"contract", "reassoc", "nsz", "arcp"}
-_compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=_FAST)
 _FLAT_CURVATURE = 1e-7
 
 
-@_compiled
+@compiled
 def _bits(score: float) -> np.int32:
     return np.float32(score).view(np.int32)
 
 
-@_compiled
+@compiled
 def _key(score: float, row: int, row_mask: np.int32) -> np.int32:
     return np.int32((_bits(score) & ~row_mask) | np.int32(row))
 
 
-@_compiled
+@compiled
 def _step_and_find_steepest(
     residual: NDArray, step: float, rising: NDArray, falling: NDArray,
     up: NDArray, level: float, row_mask: np.int32,
@@ -42,7 +41,7 @@ def _step_and_find_steepest(
     return best & row_mask
 
 
-@_compiled
+@compiled
 def _find_partner(
     residual: NDArray, down: NDArray, highest: float, row: NDArray,
     half_diagonal: NDArray, own: float, flat: float, row_mask: np.int32,
@@ -58,32 +57,46 @@ def _find_partner(
     return best & row_mask, np.int32(widest).view(np.float32)
 
 
-@_compiled
+@compiled
 def descend(
     matrix: NDArray, beta: NDArray, residual: NDArray, lower: NDArray, upper: NDArray,
-    epsilon: float, tolerance: float, max_steps: int,
+    epsilon: float, starts: NDArray, tolerance: float, max_steps: int,
 ) -> int:  # fmt: skip
     """Improve ``beta`` in place until no pair violates by more than ``tolerance``.
 
-    ``residual`` has the matrix's dtype, and is overwritten. Returns the number of steps.
+    ``residual`` has the matrix's dtype, and is overwritten. The groups, which begin at ``starts``,
+    take steps in turn. Returns the number of steps.
     """
-    n, real = len(beta), matrix.dtype.type
+    n, n_groups, real = len(beta), len(starts) - 1, matrix.dtype.type
     row_mask = np.int32(2 ** int(np.ceil(np.log2(n))) - 1)
-    up, down = np.empty_like(residual), np.empty_like(residual)
-    half_diagonal = np.diag(matrix) * real(0.5)
-    for k in range(n):
-        up[k], down[k] = offsets(beta[k], lower[k], upper[k], epsilon)
-    flat = real(_FLAT_CURVATURE * half_diagonal.mean() + 1e-30)
-    i, j, step, level = np.int32(0), np.int32(0), 0.0, real(0)
+    # Each group sees the other's rows as unable to move.
+    ups, downs = np.full((n_groups, n), real(-np.inf)), np.full((n_groups, n), real(np.inf))
+    half_diagonal, flat = np.empty_like(residual), real(1e-30)
+    for group in range(n_groups):
+        for k in range(starts[group], starts[group + 1]):
+            ups[group, k], downs[group, k] = offsets(beta[k], lower[k], upper[k], epsilon)
+            half_diagonal[k] = matrix[k, k] / 2
+            flat += real(_FLAT_CURVATURE * (matrix[k, k] + matrix[0, 0] - 2 * matrix[0, k]) / n)
+    flat = real(max(flat, 1e-30))
+    i, j, step, idle = np.int32(0), np.int32(0), 0.0, 0
+    levels = np.zeros(n_groups, matrix.dtype)
     for steps in range(max_steps):
-        i = _step_and_find_steepest(residual, real(step), matrix[i], matrix[j], up, level, row_mask)
+        group = steps % n_groups
+        up, down = ups[group], downs[group]
+        i = _step_and_find_steepest(
+            residual, real(step), matrix[i], matrix[j], up, levels[group], row_mask
+        )
         level = residual[i] + up[i]
         j, violation = _find_partner(
             residual, down, level, matrix[i], half_diagonal, half_diagonal[i], flat, row_mask
         )
         gain = level - (residual[j] + down[j])
         if violation <= tolerance or not gain > 0:
-            return steps
+            step, idle = 0.0, idle + 1
+            if idle == n_groups:
+                return steps
+            continue
+        levels[group], idle = level, 0
         # With ε > 0 the objective has a kink at 0, where a step must stop.
         ceiling = 0.0 if epsilon > 0 and beta[i] < 0 else upper[i]
         floor = 0.0 if epsilon > 0 and beta[j] > 0 else lower[j]
@@ -94,3 +107,25 @@ def descend(
         up[i], down[i] = offsets(beta[i], lower[i], upper[i], epsilon)
         up[j], down[j] = offsets(beta[j], lower[j], upper[j], epsilon)
     return max_steps
+
+
+@compiled
+def descend_each(
+    values: NDArray, rows: NDArray, work: NDArray, beta: NDArray, errors: NDArray,
+    lower: NDArray, upper: NDArray, epsilon: float, starts: NDArray, width: int,
+    tolerances: NDArray, max_steps: NDArray,
+) -> None:  # fmt: skip
+    """As ``descend``, for each machine on its ``rows`` of a stored matrix.
+
+    ``work`` can hold the largest machine's matrix, and sets the precision.
+    """
+    for machine in range(len(tolerances)):
+        own_starts = starts[machine * width : (machine + 1) * width + 1]
+        own = slice(own_starts[0], own_starts[-1])
+        matrix, first = block_at(work, 0, own.stop - own.start), rows[own.start]
+        # A constant in K makes no difference to a step, and would take float32's digits.
+        gather(values, rows[own], rows[own], values[first, first], matrix)
+        descend(
+            matrix, beta[own], errors[own].astype(work.dtype), lower[own], upper[own],
+            epsilon, own_starts - own.start, tolerances[machine], max_steps[machine],
+        )  # fmt: skip

@@ -4,7 +4,7 @@
 rows' signs are clear from screening and they get one side; the others get both. With E the matrix
 that adds up a row's sides, and x the step from the screened point:
 
-    minimise  ½ xᵀ(EᵀKE)x + qᵀx   subject to   -below ≤ x ≤ above,  Σx = 0
+    minimise  ½ xᵀ(EᵀKE)x + qᵀx   subject to   -below ≤ x ≤ above,  Σx = 0 in each group
 
 P, G and A are operators, and the KKT step is one factorisation of K plus a diagonal.
 """
@@ -19,31 +19,20 @@ from numpy.typing import NDArray
 
 from kernelbench import progress
 from kernelbench.linalg.bordered import BorderedSystem
-from kernelbench.linalg.gram import ExplicitGram, Solver, StoredGram
+from kernelbench.linalg.explicit import ExplicitGram
 from kernelbench.solvers.svm.problem import Problem
 
-
-@dataclass(frozen=True)
-class Scales:
-    """What counts as small, in the units of the targets."""
-
-    #: The range of the targets.
-    span: float
-    #: How far the residuals may still be from their final values.
-    radius: float
-    #: The rounding error of a residual.
-    rounding: float
-    #: The relative accuracy asked of cvxopt.
-    accuracy: float
+_MOST_ITERATIONS = 60
 
 
 class Answer(NamedTuple):
-    """cvxopt's solution, put exactly on the bounds that it is heading for, or has reached."""
+    """cvxopt's solution, which lies strictly inside the bounds, in three readings."""
 
+    inside: NDArray
+    #: Put exactly on the bounds that it is heading for.
     snapped: NDArray
+    #: Put only on those that it has all but reached.
     cautious: NDArray
-    #: Its last factorisation: of K plus a diagonal that is tiny for free rows, huge for others.
-    solver: Solver | None
 
 
 @dataclass(frozen=True)
@@ -58,7 +47,7 @@ class _Sides:
     gradient: NDArray
 
     @classmethod
-    def of(cls, problem: Problem, beta: NDArray, errors: NDArray, radius: float) -> "_Sides":
+    def of(cls, problem: Problem, beta: NDArray, errors: NDArray, radius: NDArray) -> "_Sides":
         n, epsilon = len(beta), problem.epsilon
         if not epsilon:
             return cls(n, np.arange(0), problem.lower, problem.upper, beta, -errors)
@@ -84,19 +73,24 @@ class _Sides:
 
 
 def solve_reduced(
-    problem: Problem, gram: ExplicitGram, beta: NDArray, errors: NDArray, scales: Scales
-) -> Answer:
-    """``errors`` are the residuals less the intercept."""
-    radius, span = scales.radius, scales.span
+    problem: Problem, gram: ExplicitGram, beta: NDArray, errors: NDArray,
+    radius: NDArray, span: float, accuracy: float,
+) -> Answer:  # fmt: skip
+    """Solve from a feasible ``beta``, to a relative ``accuracy``.
+
+    ``errors`` are the residuals less their levels. ``radius`` tells for each row how far they may
+    still be from their final values, and ``span`` is the range of the targets.
+    """
     sides = _Sides.of(problem, beta, errors, radius)
-    m = len(sides.value)
+    m, groups = len(sides.value), sides.spread(problem.groups)
     room = np.concatenate([sides.value - sides.lower, sides.upper - sides.value])
-    width = sides.upper - sides.lower
-    typical = np.minimum(width, np.abs(beta).sum() / max(np.count_nonzero(beta), 1) or width)
-    typical = np.concatenate([typical, typical])
+    mean_size = problem.sums(np.abs(beta)) / np.maximum(problem.sums(np.sign(np.abs(beta))), 1)
+    width = np.maximum(sides.upper - sides.lower, 1e-300)
+    typical = np.minimum(width, np.where(mean_size > 0, mean_size, np.inf)[groups])
+    typical, radius = (np.concatenate([half, half]) for half in (typical, sides.spread(radius)))
 
     # Start on the central path, as near the screened point as its accuracy deserves.
-    nudge = typical * min(0.5, (radius / span) ** 0.5)
+    nudge = typical * np.minimum(0.5, np.sqrt(radius / span))
     push = np.concatenate([sides.gradient, -sides.gradient])
     mu = nudge * radius / 3
     slack = np.maximum(room, mu / np.maximum(push, radius / 3))
@@ -109,41 +103,44 @@ def solve_reduced(
         x = _view(x)
         _accumulate(out, alpha, np.concatenate([-x, x]) if trans == "N" else x[m:] - x[:m], beta)
 
-    latest: list[Solver] = []
+    def apply_A(x: Any, out: Any, alpha: float = 1.0, beta: float = 0.0, trans: str = "N") -> None:
+        x = _view(x)
+        _accumulate(out, alpha, np.bincount(groups, x) if trans == "N" else x[groups], beta)
+
     answer = cvxopt.solvers.qp(
         apply_P,
         cvxopt.matrix(sides.gradient),
         apply_G,
         cvxopt.matrix(room),
-        cvxopt.matrix(1.0, (1, m)),
-        cvxopt.matrix(0.0),
-        kktsolver=_kkt_solver(sides, gram, latest),
+        apply_A,
+        cvxopt.matrix(0.0, (len(problem.totals), 1)),
+        kktsolver=_kkt_solver(problem, sides, gram),
         initvals=start,
         options={
             "show_progress": False,
-            "abstol": scales.accuracy * min(span, 1e4 * radius) * typical.sum(),
+            "abstol": accuracy * (np.minimum(span, 1e4 * radius) * typical).sum(),
             "reltol": 0.0,
-            "feastol": max(30 * scales.accuracy, 1e-11) * max(1.0, span),
-            "maxiters": 60,
+            "feastol": max(30 * accuracy, 1e-11) * max(1.0, span),
+            "maxiters": _MOST_ITERATIONS,
         },
     )
     # Whatever the status, the certificate decides whether the answer is good enough.
     value = (sides.value + _view(answer["x"])).clip(sides.lower, sides.upper)
     slack, multiplier = _view(answer["s"]), _view(answer["z"])
     heading = slack * radius < multiplier * nudge
-    reached = heading & (slack * gram.diagonal.max() < scales.accuracy * span)
+    reached = heading & (slack * gram.diagonal.max() < accuracy * span)
 
     def snapped(to_bound: NDArray) -> NDArray:
         upper_or_value = np.where(to_bound[m:], sides.upper, value)
         return sides.merge(np.where(to_bound[:m], sides.lower, upper_or_value))
 
-    return Answer(snapped(heading), snapped(reached), latest[0] if latest else None)
+    return Answer(sides.merge(value), snapped(heading), snapped(reached))
 
 
-def _kkt_solver(sides: _Sides, gram: ExplicitGram, latest: list[Solver]) -> Callable[..., Any]:
-    """cvxopt's ``kktsolver``: eliminate z, then second sides, then the equality constraint."""
+def _kkt_solver(problem: Problem, sides: _Sides, gram: ExplicitGram) -> Callable[..., Any]:
+    """cvxopt's ``kktsolver``: eliminate z, then second sides, then the groups' sums."""
     m, n, twice = len(sides.value), sides.n_rows, sides.twice
-    work = np.empty((n, n)) if isinstance(gram, StoredGram) else None
+    layout = problem.groups % problem.width, problem.machine_starts
 
     def factorise(scaling: dict[str, Any]) -> Callable[..., None]:
         progress.checkpoint()
@@ -154,20 +151,19 @@ def _kkt_solver(sides: _Sides, gram: ExplicitGram, latest: list[Solver]) -> Call
             first, second = shift[twice], shift[n:]
             both = first + second
             shift[twice] = first * second / both
-        latest[:] = [gram.solver(shift[:n], work)]
-        system = BorderedSystem(latest[0], n)
+        system = BorderedSystem(gram.solver(shift[:n]), *layout)
         if system.is_singular:
             raise ArithmeticError("singular KKT system")  # cvxopt then returns its last iterate.
 
         def solve(x: Any, y: Any, z: Any) -> None:
-            x, z = _view(x), _view(z)
+            x, y, z = _view(x), _view(y), _view(z)
             weighted = barrier * z
             x += weighted[m:]
             x -= weighted[:m]
             if len(twice):
                 difference = x[n:] - x[twice]
                 x[twice] = (second * x[twice] + first * x[n:]) / both
-            x[:n], y[0] = system.solve(x[:n], y[0])
+            x[:n], y[:] = system.solve(x[:n], y)
             if len(twice):
                 merged = x[twice]
                 x[twice] = (second * merged - difference) / both
