@@ -100,3 +100,16 @@ def dense_gp(K, noise, y, cross, prior, constant_mean=False):
     alpha = np.linalg.solve(C, y - mean)
     likelihood = -((y - mean) @ alpha + np.linalg.slogdet(2 * np.pi * C)[1]) / 2
     return mean + cross @ alpha, prior - cross @ np.linalg.solve(C, cross.T), likelihood
+
+
+def linear_gap(model, X, y):
+    """The primal at ``coef_`` and ``predict``, against the dual at ``dual_coef_``."""
+    beta, C = full_beta(model, len(y)), getattr(model, "C_", model.C)
+    if hasattr(model, "classes_"):
+        y = np.where(y == model.classes_[1], 1.0, -1.0)
+        loss, epsilon = 1 - y * model.decision_function(X), 0.0
+    else:
+        loss, epsilon = np.abs(y - model.predict(X)) - model.epsilon_, model.epsilon_
+    primal = np.sum(model.coef_**2) / 2 + C * loss.clip(0).sum()
+    dual = y @ beta - epsilon * np.abs(beta).sum() - np.sum((beta @ (X - X.mean(0))) ** 2) / 2
+    return abs(primal - dual) / primal

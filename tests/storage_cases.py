@@ -51,7 +51,7 @@ CASES = {
     "svc": Case(kb.SVC(class_weight={"low": 2}), (TABLE, LABELS), TABLE),
     "svc_precomputed": Case(kb.SVC("precomputed"), (GRAM, Y > 0, STEPS % 3), GRAM),
     "svc_sigmoid": Case(kb.SVC(Sigmoid(1, -1), 5), (TABLE, LABELS), TABLE),
-    "svc_probability": Case(kb.SVC("rbf(gamma=scale)", probability=True), (TABLE, LABELS), TABLE),
+    "svc_probability": Case(kb.SVC("rbf(gamma='scale')", probability=True), (TABLE, LABELS), TABLE),
     "nu_svc": Case(kb.NuSVC(nu=0.3), (TABLE, LABELS), TABLE),
     "nu_svr": Case(kb.NuSVR(nu=0.3), (TWICE, np.tile(Y, 2)), TABLE),
     "one_class": Case(kb.OneClassSVM(nu=0.3), (TABLE,), TABLE),

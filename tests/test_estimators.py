@@ -11,7 +11,7 @@ ESTIMATORS = [
     kb.SVC("linear"),
     kb.SVC(probability=True),
     kb.SVR(quantile=0.6),
-    kb.NuSVC(nu=0.1),
+    kb.NuSVC(nu=0.2),
     kb.NuSVR(),
     kb.OneClassSVM(),
     kb.SVCCV(),

@@ -6,7 +6,7 @@ import sklearn.svm
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import dense_svr, full_beta, objectives
+from oracles import dense_svr, full_beta, linear_gap, objectives
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_iris, make_blobs
 from sklearn.exceptions import NotFittedError
@@ -15,7 +15,7 @@ from sklearn.preprocessing import scale
 
 import kernelbench as kb
 from kernelbench import kernels, memory
-from kernelbench.kernels import RBF, Linear, Sigmoid
+from kernelbench.kernels import RBF, Linear, Polynomial, Sigmoid
 from kernelbench.solvers.svm import reduced
 
 
@@ -235,16 +235,17 @@ class TestSearch:
 
 
 class TestFaultsOfOtherLibraries:
-    @pytest.mark.parametrize("size", [1e1, 1e2, 1e3])
+    @pytest.mark.parametrize("size", [1e1, 1e3, 1e6, 1e8])
     def test_poorly_scaled_data_are_certified(self, size, rng):
         X, y = size * rng.normal(size=(30, 2)), rng.integers(2, size=30)
-        assert gap(kb.SVC("linear", C=100).fit(X, y), X, y) < 1e-6
+        assert linear_gap(kb.SVC("linear", C=100).fit(X, y), X, y) < 1e-8
 
-    @pytest.mark.parametrize("size", [1e6, 1e7, 1e8])
+    @pytest.mark.parametrize("size", [1e3, 1e5, 1e8])
     def test_hopelessly_scaled_data_are_named(self, size, rng):
         X, y = size * rng.normal(size=(30, 2)), rng.integers(2, size=30)
-        with pytest.raises(kb.NotCertifiedError, match="scale of the data"):
-            kb.SVC("linear", C=100).fit(X, y)
+        with pytest.raises(kb.NotCertifiedError, match=r'scale of the data.*gamma="scale"'):
+            kb.SVC("polynomial", C=100).fit(X, y)
+        assert gap(kb.SVC(Polynomial(gamma="scale"), C=100).fit(X, y), X, y) < 1e-9
 
     def test_tiny_C_with_a_huge_kernel(self, wave):
         plain, scaled = kb.SVR(RBF(), C=1).fit(*wave), kb.SVR(1e8 * RBF(), C=1e-8).fit(*wave)

@@ -11,13 +11,16 @@ from kernelbench.linalg import blas, triangles
 from kernelbench.linalg.cholesky import cholesky_in_place
 from kernelbench.linalg.compiled import compiled
 from kernelbench.linalg.shifted import ShiftedCholesky
-from kernelbench.linalg.vectors import add_multiple, times_vector, transposed_times_vector
+from kernelbench.linalg.vectors import times_vector, transposed_times_vector
 
 #: Applies (K + diag(shift))⁻¹ to a vector. It is valid until the next is asked for.
 Solver: TypeAlias = Callable[[NDArray], NDArray]
 
 #: From this many rows, LAPACK makes up for the cost of calling it.
 LAPACK_ROWS = 90
+#: The Woodbury identity cancels as the shift goes to 0, so it is kept above this share of K.
+#: Callers refine their solutions.
+_LEAST_SHIFT = 1e-11
 
 
 class DenseBlocks:
@@ -66,9 +69,6 @@ class FeatureGram:
         features = torch.from_numpy(self.features.astype(dtype, copy=False))
         return (features @ features.T).numpy()
 
-    def columns(self, chosen: NDArray) -> NDArray:
-        return (torch.from_numpy(self.features) @ torch.from_numpy(self.features[chosen]).T).numpy()
-
     def dot(self, beta: NDArray, rows: NDArray | None = None, dtype: Any = np.float64) -> NDArray:
         features = self.features if rows is None else self.features[rows]
         return times_vector(features, transposed_times_vector(self.features, beta))
@@ -76,8 +76,7 @@ class FeatureGram:
     def solver(self, shift: NDArray) -> Solver:
         """By the Woodbury identity."""
         features = self.features
-        # The identity cancels as the shift goes to 0. Callers refine, so a floor costs nothing.
-        reciprocal = 1 / (shift + _FLOOR * self.diagonal.max() + 1e-300)
+        reciprocal = 1 / (shift + _LEAST_SHIFT * self.diagonal.max() + 1e-300)
         weighted = torch.from_numpy(features * np.sqrt(reciprocal)[:, None])
         core = torch.eye(features.shape[1], dtype=torch.float64)
         blas.add_inner_products(core, weighted)
@@ -92,7 +91,6 @@ class FeatureGram:
         return solve
 
 
-_FLOOR = 1e-11
 ExplicitGram: TypeAlias = DenseBlocks | FeatureGram
 
 
@@ -117,10 +115,8 @@ def _dot(values: NDArray, starts: NDArray, beta: NDArray) -> NDArray:
     out, offset = np.zeros(len(beta)), 0
     for block in range(len(starts) - 1):
         first, size = starts[block], starts[block + 1] - starts[block]
-        matrix, own = block_at(values, offset, size), out[first : first + size]
-        for i in range(size):
-            if beta[first + i]:
-                add_multiple(own, beta[first + i], matrix[i])
+        own = slice(first, first + size)
+        out[own] = transposed_times_vector(block_at(values, offset, size), beta[own])
         offset += size * size
     return out
 

@@ -26,9 +26,6 @@ class Gram(Protocol):
     def matrix(self, dtype: Any = np.float64) -> NDArray:
         """The whole matrix, which must not be modified."""
 
-    def columns(self, chosen: NDArray) -> NDArray:
-        """K[:, chosen], as a new array."""
-
     def dot(self, beta: NDArray, rows: NDArray | None = None, dtype: Any = np.float64) -> NDArray:
         """K[rows] @ beta, at a cost that follows the non-zeros of beta."""
 
@@ -49,15 +46,8 @@ class KernelGram:
         return part
 
     def matrix(self, dtype: Any = np.float64) -> NDArray:
-        return self._between(self, dtype)
-
-    def columns(self, chosen: NDArray) -> NDArray:
-        return self._between(self.subset(chosen), np.float64)
-
-    def _between(self, other: "KernelGram", dtype: Any) -> NDArray:
-        """The block with this subset's rows and another's columns."""
-        out = torch.from_numpy(np.empty((len(self.diagonal), len(other.diagonal)), dtype))
-        return fill(out, self._blocks_with(other, dtype)).numpy()
+        out = torch.from_numpy(np.empty((len(self.diagonal),) * 2, dtype))
+        return fill(out, self._blocks_with(self, dtype)).numpy()
 
     def dot(self, beta: NDArray, rows: NDArray | None = None, dtype: Any = np.float64) -> NDArray:
         target, used = self if rows is None else self.subset(rows), np.flatnonzero(beta)
@@ -98,11 +88,6 @@ class StoredGram:
             self.values, self.rows, self.rows, 0.0, out := np.empty((len(self.rows),) * 2, dtype)
         )
         return out
-
-    def columns(self, chosen: NDArray) -> NDArray:
-        out = np.empty((len(chosen), len(self.rows)))
-        gather(self.values, self.rows[chosen], self.rows, 0.0, out)
-        return out.T
 
     def dot(self, beta: NDArray, rows: NDArray | None = None, dtype: Any = np.float64) -> NDArray:
         wanted = self.rows if rows is None else self.rows[rows]

@@ -6,19 +6,22 @@ inner loop then runs along a row.
 
 import math
 
+import numpy as np
 from numpy.typing import NDArray
 
 from kernelbench.linalg.compiled import compiled
-from kernelbench.linalg.vectors import add_multiple, inner
+from kernelbench.linalg.vectors import add_multiple, add_rows, inner
 
 
 @compiled
 def factorise(upper: NDArray, size: int, least_pivot: float) -> None:
     """Replace A by R. Where rounding takes a squared pivot below ``least_pivot``, it is raised."""
+    rows, weights = np.arange(size), np.empty(size)
     for i in range(size):
         row = upper[i, i:size]
         for k in range(i):
-            add_multiple(row, -upper[k, i], upper[k, i:size])
+            weights[k] = -upper[k, i]
+        add_rows(row, weights, upper, rows[:i], i)
         row[0] = max(row[0], least_pivot)
         reciprocal = 1 / math.sqrt(row[0])
         for j in range(len(row)):

@@ -13,6 +13,28 @@ def add_multiple(target: NDArray, weight: float, source: NDArray) -> None:
 
 
 @compiled
+def add_rows(target: NDArray, weights: NDArray, matrix: NDArray, rows: NDArray, first: int) -> None:
+    """target ← target + weights @ matrix[rows, first:]. Four rows at once store less often."""
+    whole = len(rows) - len(rows) % 4
+    for i in range(0, whole, 4):
+        a, b = matrix[rows[i], first:], matrix[rows[i + 1], first:]
+        c, d = matrix[rows[i + 2], first:], matrix[rows[i + 3], first:]
+        p, q, r, s = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
+        for j in range(len(target)):
+            target[j] += p * a[j] + q * b[j] + r * c[j] + s * d[j]
+    for i in range(whole, len(rows)):
+        add_multiple(target, weights[i], matrix[rows[i], first:])
+
+
+@compiled
+def total(values: NDArray) -> float:
+    out = 0.0
+    for j in range(len(values)):
+        out += values[j]
+    return out
+
+
+@compiled
 def inner(a: NDArray, b: NDArray) -> float:
     total = 0.0
     for j in range(len(a)):
@@ -31,26 +53,26 @@ def times_vector(matrix: NDArray, vector: NDArray) -> NDArray:
 @compiled
 def transposed_times_vector(matrix: NDArray, vector: NDArray) -> NDArray:
     """Rows whose weight is 0 cost nothing."""
-    out = np.zeros(matrix.shape[1])
-    for i in range(len(vector)):
-        if vector[i]:
-            add_multiple(out, vector[i], matrix[i])
+    out, used = np.zeros(matrix.shape[1]), np.flatnonzero(vector)
+    add_rows(out, vector[used], matrix, used, 0)
     return out
 
 
 @compiled
 def combine_rows(matrix: NDArray, rows: NDArray, weights: NDArray, wanted: NDArray) -> NDArray:
     """(weights @ matrix[rows])[wanted]"""
-    whole_rows = 3 * len(wanted) > matrix.shape[1]
-    out = np.zeros(matrix.shape[1] if whole_rows else len(wanted))
-    for i in range(len(rows)):
+    used = np.flatnonzero(weights)
+    low, high = (wanted.min(), wanted.max()) if len(wanted) else (0, 0)
+    if 4 * len(wanted) > high - low:
+        out = np.zeros(high + 1 - low)
+        add_rows(out, weights[used], matrix, rows[used], low)
+        return out[wanted - low]
+    out = np.zeros(len(wanted))
+    for i in used:
         source, weight = matrix[rows[i]], weights[i]
-        if weight and whole_rows:
-            add_multiple(out, weight, source)
-        elif weight:
-            for j in range(len(wanted)):
-                out[j] += weight * source[np.uint64(wanted[j])]
-    return out[wanted] if whole_rows else out
+        for j in range(len(wanted)):
+            out[j] += weight * source[np.uint64(wanted[j])]
+    return out
 
 
 @compiled

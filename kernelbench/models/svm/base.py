@@ -26,8 +26,8 @@ from kernelbench.models.svm.tasks import (
     class_pairs,
     is_precomputed,
 )
+from kernelbench.solvers.svm.batches import Machines, solve_machines
 from kernelbench.solvers.svm.functions import FittedFunction
-from kernelbench.solvers.svm.machines import Machines, solve_machines
 
 #: With up to this many rows a fit takes little memory, and asking how much is free would be slow.
 _FEW_ROWS = 1000

@@ -10,8 +10,8 @@ from kernelbench.models.svm.base import Classifier, Regressor, SupportVectorMach
 from kernelbench.models.svm.tasks import Task
 from kernelbench.solvers.svm.bank import KernelBank
 from kernelbench.solvers.svm.basis import Basis
+from kernelbench.solvers.svm.batches import Machines
 from kernelbench.solvers.svm.definite import is_semi_definite
-from kernelbench.solvers.svm.machines import Machines
 from kernelbench.solvers.svm.mkl import learn_weights
 
 

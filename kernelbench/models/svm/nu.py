@@ -11,7 +11,7 @@ from kernelbench.models import validation
 from kernelbench.models.svm.base import Classifier, Regressor, SupportVectorMachine
 from kernelbench.models.svm.tasks import NuClassificationTask, NuRegressionTask, OneClassTask, Task
 from kernelbench.solvers.svm import NotCertifiedError
-from kernelbench.solvers.svm.machines import Machines
+from kernelbench.solvers.svm.batches import Machines
 
 
 def _checked_nu(nu: Any) -> float:
@@ -30,8 +30,8 @@ class NuSVC(Classifier):
     nu : float, default 0.5
         At most this share of the rows violate the margin, and at least this share are support
         vectors. It cannot exceed twice the smaller class's share of any pair of classes.
-    class_weight, decision_function_shape, memory_mb
-        As in ``SVC``, whose attributes it also has.
+    decision_function_shape, memory_mb
+        As in ``SVC``, whose attributes it also has. To weight classes, weight their rows.
 
     Examples
     --------
@@ -39,18 +39,18 @@ class NuSVC(Classifier):
     array([1, 2])
     """
 
+    class_weight = None
+
     def __init__(
         self,
         kernel: Any = "rbf",
         nu: float = 0.5,
         *,
-        class_weight: Any = None,
         decision_function_shape: str = "ovr",
         memory_mb: float = 2000,
     ) -> None:
         self.kernel = kernel
         self.nu = nu
-        self.class_weight = class_weight
         self.decision_function_shape = decision_function_shape
         self.memory_mb = memory_mb
 

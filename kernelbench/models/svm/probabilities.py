@@ -15,7 +15,7 @@ from kernelbench.models.folds import Split
 from kernelbench.models.svm.tasks import ClassificationTask, class_pairs
 from kernelbench.solvers.svm import Problem, Solution
 from kernelbench.solvers.svm.basis import Basis
-from kernelbench.solvers.svm.machines import Machines, solve_machines
+from kernelbench.solvers.svm.batches import Machines, solve_machines
 from kernelbench.solvers.threads import map_in_threads, worker_count
 
 _FOLDS = 5

@@ -16,7 +16,7 @@ from kernelbench.linalg.vectors import ranges
 from kernelbench.models import validation
 from kernelbench.solvers.svm import NotCertifiedError, Problem, Solution
 from kernelbench.solvers.svm.basis import Basis, Group, Precomputed
-from kernelbench.solvers.svm.machines import Machines
+from kernelbench.solvers.svm.batches import Machines
 
 
 def is_precomputed(kernel: Any) -> bool:
@@ -231,7 +231,7 @@ class NuClassificationTask(ClassificationTask):
     """Each class of a machine is a group, and their intercepts are b ∓ ρ for a margin ρ."""
 
     def machines(self, nu: float) -> Machines:
-        weights = (np.bincount(self.sample.y, self.sample.weights) * self.class_weights)[self.pairs]
+        weights = np.bincount(self.sample.y, self.sample.weights)[self.pairs]
         largest = 2 * weights.min(1) / weights.sum(1)
         if nu > largest.min() * (1 + 1e-14):
             pair = self.classes[np.sort(self.pairs[largest.argmin()])].tolist()

@@ -1,6 +1,6 @@
 """The exact solver of the SVM dual."""
 
+from kernelbench.solvers.svm.machine import solve
 from kernelbench.solvers.svm.problem import NotCertifiedError, Problem, Solution
-from kernelbench.solvers.svm.rounds import solve
 
 __all__ = ["NotCertifiedError", "Problem", "Solution", "solve"]

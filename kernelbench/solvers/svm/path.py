@@ -6,7 +6,7 @@ from typing import NamedTuple
 from numpy.typing import NDArray
 
 from kernelbench.solvers.svm.basis import Basis
-from kernelbench.solvers.svm.machines import Machines, solve_machines
+from kernelbench.solvers.svm.batches import Machines, solve_machines
 from kernelbench.solvers.svm.problem import NotCertifiedError, Solution
 
 

@@ -18,6 +18,9 @@ from numpy.typing import NDArray
 from kernelbench.linalg.compiled import compiled, compiled_as_written
 from kernelbench.linalg.vectors import ranges
 
+#: The relative duality gap at which a fit ends, and that above which it is refused.
+TARGET_GAP, WORST_GAP = 1e-9, 1e-6
+
 
 class NotCertifiedError(ValueError):
     """Float64 cannot bring the duality gap of this problem down to 1e-6."""
@@ -137,7 +140,7 @@ class Problem:
 
     def span(self, residual: NDArray) -> float:
         """The range of the targets; where there are none, that of the model's values."""
-        return _range(self.y) or _range(residual)
+        return _range(self.y) or _range(residual) or abs(residual[0]) or 1.0
 
     def scale(self, residual: NDArray) -> float:
         """What a violation must be small beside. With a tiny C the model barely moves."""

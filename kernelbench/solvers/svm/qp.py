@@ -26,9 +26,8 @@ _MOST_ITERATIONS = 60
 
 
 class Answer(NamedTuple):
-    """cvxopt's solution, which lies strictly inside the bounds, in three readings."""
+    """cvxopt's solution, which lies strictly inside the bounds, in two readings."""
 
-    inside: NDArray
     #: Put exactly on the bounds that it is heading for.
     snapped: NDArray
     #: Put only on those that it has all but reached.
@@ -134,7 +133,7 @@ def solve_reduced(
         upper_or_value = np.where(to_bound[m:], sides.upper, value)
         return sides.merge(np.where(to_bound[:m], sides.lower, upper_or_value))
 
-    return Answer(sides.merge(value), snapped(heading), snapped(reached))
+    return Answer(snapped(heading), snapped(reached))
 
 
 def _kkt_solver(problem: Problem, sides: _Sides, gram: ExplicitGram) -> Callable[..., Any]:

@@ -1,7 +1,8 @@
 """Step 1: find out cheaply, by SMO, which variables rest on a bound and which are undecided.
 
 SMO is very quick on a well-conditioned problem, and can be endless on another. So it runs until it
-is close to the optimum, or has cost about as much as cvxopt would from where it has got to.
+is close to the optimum, or has cost about as much as the next steps would from where it has got to:
+cvxopt on all the undecided rows or, if K has a low rank, cvxopt on a few and then polishing.
 
 No constant here affects the answer, and the time is flat around each of them.
 """
@@ -11,17 +12,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg.lapack import dpstrf
 
 from kernelbench import progress
 from kernelbench.linalg.explicit import FeatureGram
 from kernelbench.linalg.gram import BlockGram, Gram, StoredGram
-from kernelbench.linalg.low_rank import low_rank
 from kernelbench.solvers.svm import costs, selection, smo
 from kernelbench.solvers.svm.problem import Derivatives, Problem
 
 #: SMO is close enough at this violation, relative to the problem's scale.
 TOLERANCE = 1e-4
-#: SMO may take this share of what cvxopt would.
+#: SMO may take this share of what the next step would.
 _PATIENCE = 0.7
 #: Rows in a working set, beside twice the free ones.
 _WORKING_SET = 768
@@ -29,9 +30,12 @@ _WORKING_SET = 768
 _SUBSET_GOAL = 0.1
 #: Rows stay in play within this share of the violation, and shrinking starts below this share.
 _IN_PLAY, _SHRINK_BELOW = 0.25, 0.6
-#: With fewer rows than this, neither shrinking nor a low rank saves anything.
-FEW_ROWS = 250
-_FIRST_RANK = 48
+#: With fewer rows than this, shrinking saves nothing.
+_FEW_ROWS = 250
+#: The rank that is first suspected of K. It doubles each time that it proves too low.
+_FIRST_RANK = 64
+#: A direction of K that moves the residuals by less than this share does not count.
+_NEGLIGIBLE = 1e-2
 
 
 class Screened(NamedTuple):
@@ -39,54 +43,53 @@ class Screened(NamedTuple):
 
     rows: NDArray
     radius: NDArray
+    #: Of all the rows, perhaps only to the precision of float32.
+    residual: NDArray
+    #: Whether SMO gave up because K has a low rank, where active-set steps are cheap.
+    is_flat: bool = False
 
 
 def screen(problem: Problem, gram: Gram, beta: NDArray, memory: float) -> Screened:
     """Bring one machine's ``beta`` near the optimum, in place."""
     residual = problem.y - gram.dot(beta)
     search = _Decomposition(_precision(problem, gram.diagonal, residual), memory)
-    is_rank_known = isinstance(gram, FeatureGram)
-    rank = gram.features.shape[1] if isinstance(gram, FeatureGram) else _FIRST_RANK
+    features, rank = gram.features.shape[1] if isinstance(gram, FeatureGram) else None, _FIRST_RANK
     while True:
         derivatives, span = problem.derivatives(beta, residual), problem.span(residual)
-        tolerance = max(TOLERANCE * problem.scale(residual), 1e-12 * span, 1e-300)
-        radius = max(derivatives.violation, tolerance)
-        rows = selection.candidates(problem, beta, derivatives, radius)
-        search.allowed = _PATIENCE * costs.interior_point(len(rows), rank)
+        tolerance = max(TOLERANCE * problem.scale(residual), 1e-12 * span)
+        radius = np.array([max(derivatives.violation, tolerance)])
+        rows = selection.candidates(problem, beta, derivatives, radius[0], features is not None)
         if derivatives.violation <= 2 * tolerance or search.is_stuck:
-            break
+            return Screened(rows, radius, residual)
+        by_cvxopt = costs.interior_point(len(rows), features)
+        by_active_set = np.inf if features else costs.active_set(len(rows), rank // 2)
+        search.allowed = _PATIENCE * min(by_cvxopt, by_active_set)
         if search.spent < search.allowed:
             progress.report(f"screening, violation {derivatives.violation / span:.0e}")
             gram = search.advance(problem, gram, beta, residual, derivatives, tolerance)
-        elif (
-            is_rank_known
-            or not may_have_low_rank(len(rows), rank)
-            or low_rank(gram.subset(rows), rank_tolerance(problem, rows, residual), rank)
-        ):
-            break
+        elif by_cvxopt < by_active_set:
+            return Screened(rows, radius, residual)
+        elif _has_rank_below(rank, problem, gram, rows, residual):
+            rows = selection.working_set(problem, problem.is_free(beta), derivatives, _FIRST_RANK)
+            return Screened(rows, radius, residual, is_flat=True)
         else:
-            rank = 2 * rank if may_have_low_rank(len(rows), 2 * rank) else len(problem)
-    return Screened(rows, np.array([radius]))
+            rank *= 2
 
 
-def may_have_low_rank(n_rows: int, rank: int) -> bool:
-    """Whether features of this rank would be much quicker than the matrix."""
-    return n_rows > max(FEW_ROWS, 3 * rank)
-
-
-def rank_tolerance(problem: Problem, rows: NDArray, residual: NDArray) -> float:
-    """An error in K that moves the residuals by little, even if every β crosses its range."""
-    return 3e-3 * problem.scale(residual) / np.linalg.norm((problem.upper - problem.lower)[rows])
+def _has_rank_below(
+    rank: int, problem: Problem, gram: Gram, rows: NDArray, residual: NDArray
+) -> bool:
+    """By pivoted Cholesky on some of these rows, and for β that cross their range."""
+    some = rows[:: max(1, len(rows) // (2 * rank))]
+    tolerance = _NEGLIGIBLE * problem.scale(residual) / (problem.upper - problem.lower)[rows].mean()
+    return len(some) > rank > dpstrf(gram.subset(some).matrix(), tolerance)[2]
 
 
 def screen_each(problem: Problem, gram: BlockGram, beta: NDArray) -> Screened:
     """As ``screen``, for many small machines. One that has many rows undecided gets only two."""
     starts, residual = problem.machine_starts, problem.y - gram.dot(beta)
-    sizes, dtype = np.diff(starts), _precision(problem, gram.diagonal, residual)
-    work, bounds = (
-        np.empty(sizes.max() ** 2, dtype),
-        (problem.lower, problem.upper, problem.epsilon),
-    )
+    sizes, bounds = np.diff(starts), (problem.lower, problem.upper, problem.epsilon)
+    work = np.empty(sizes.max() ** 2, _precision(problem, gram.diagonal, residual))
     derivatives = problem.derivatives(beta, residual)
     # The scale of the model is not known until SMO has been some way.
     for share in (1.0, 0.0):
@@ -100,19 +103,19 @@ def screen_each(problem: Problem, gram: BlockGram, beta: NDArray) -> Screened:
             smo.descend_each(gram.values, gram.rows, work, beta, errors, *bounds, *machines)
             residual = problem.y - gram.dot(beta)
             derivatives = problem.derivatives(beta, residual)
-    radius = np.maximum(derivatives.violations, tolerances).clip(1e-300)
+    radius = np.maximum(derivatives.violations, tolerances)
     rows = selection.undecided(problem, beta, derivatives, problem.by_row(radius))
-    is_hard = np.diff(rows.searchsorted(starts)) > FEW_ROWS
+    is_hard = np.diff(rows.searchsorted(starts)) > _FEW_ROWS
     if is_hard.any():
         next_rows = selection.undecided(problem, problem.lower, derivatives, -np.inf)
         rows = np.union1d(rows[~problem.by_row(is_hard)[rows]], next_rows)
-    return Screened(rows, radius)
+    return Screened(rows, radius, residual)
 
 
 def _precision(problem: Problem, diagonal: NDArray, residual: NDArray) -> Any:
     """Float32, unless its rounding of K would swamp the residuals."""
     largest, span = diagonal.max(), problem.span(residual)
-    strength = largest * (problem.upper - problem.lower).max() / (span or 1.0)
+    strength = largest * (problem.upper - problem.lower).max() / span
     in_range = 1e-10 < largest < 1e10 and 1e-6 < span < 1e6
     return np.float32 if in_range and 1e-4 < strength < 2e3 else np.float64
 
@@ -154,14 +157,18 @@ class _Decomposition:
 
     def _subset(self, problem: Problem, beta: NDArray, derivatives: Derivatives) -> NDArray | None:
         n = len(problem)
-        if n <= FEW_ROWS:
+        if n <= _FEW_ROWS:
             return None
         rows = selection.undecided(problem, beta, derivatives, _IN_PLAY * derivatives.violation)
         if len(rows) < _SHRINK_BELOW * n:
             return rows
         most = int((self.memory / 4 / np.dtype(self.dtype).itemsize) ** 0.5)
         size = min(_WORKING_SET + 2 * problem.count_free(beta), most)
-        return selection.working_set(problem, beta, derivatives, size) if n > 2 * size else None
+        return (
+            selection.working_set(problem, problem.is_free(beta), derivatives, size)
+            if n > 2 * size
+            else None
+        )
 
     def _improved(
         self, problem: Problem, gram: Gram, beta: NDArray, residual: NDArray, goal: float

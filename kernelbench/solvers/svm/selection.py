@@ -19,26 +19,30 @@ def undecided(
     )
 
 
-def candidates(problem: Problem, beta: NDArray, derivatives: Derivatives, radius: float) -> NDArray:
+def candidates(
+    problem: Problem, beta: NDArray, derivatives: Derivatives, radius: float, is_linear: bool
+) -> NDArray:
     """The undecided rows, but no more of those at 0 than there are support vectors.
 
     With a rare class and a wide kernel, nearly all rows lie on the margin, and a few of the worst
-    hold all the others off it.
+    hold all the others off it. With a linear kernel, rows are cheap enough to take them all.
     """
     urgency = derivatives.by_row()
     chosen = problem.is_free(beta) | (urgency >= -radius)
     (at_zero,) = np.nonzero(chosen & (beta == 0))
-    if (surplus := len(at_zero) - max(_NEWCOMERS, int(np.count_nonzero(beta)))) > 0:
+    if (
+        surplus := len(at_zero) - max(_NEWCOMERS, int(np.count_nonzero(beta)))
+    ) > 0 and not is_linear:
         chosen[at_zero[np.argpartition(urgency[at_zero], surplus)[:surplus]]] = False
     return _completed(problem, derivatives, chosen)
 
 
-def working_set(problem: Problem, beta: NDArray, derivatives: Derivatives, size: int) -> NDArray:
-    """The free rows, if they fit, and the rows that most want to rise and to fall."""
-    chosen = problem.is_free(beta)
+def working_set(problem: Problem, kept: NDArray, derivatives: Derivatives, size: int) -> NDArray:
+    """The rows marked as ``kept``, if they fit, and those that most want to rise and to fall."""
+    chosen = kept.copy()
     if np.count_nonzero(chosen) > 0.8 * size:
         chosen[:] = False
-    each = min((size - int(np.count_nonzero(chosen))) // 2, len(beta) - 1)
+    each = min((size - int(np.count_nonzero(chosen))) // 2, len(kept) - 1)
     for reluctance in (-derivatives.up, derivatives.down):
         reluctance = np.where(chosen, np.inf, reluctance)
         keenest = np.argpartition(reluctance, each)[:each]

@@ -6,9 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelbench import progress
+from kernelbench.linalg.explicit import FeatureGram
 from kernelbench.linalg.gram import BlockGram, Gram, StoredGram
+from kernelbench.linalg.vectors import transposed_times_vector
+from kernelbench.solvers.svm.machine import solve
 from kernelbench.solvers.svm.problem import Problem, Solution
-from kernelbench.solvers.svm.rounds import solve, solve_together
+from kernelbench.solvers.svm.rounds import solve_together
 from kernelbench.solvers.threads import map_in_threads, worker_count
 
 #: A batch stores K on two sets of classes, each of about this many rows.
@@ -17,6 +20,8 @@ _SET_ROWS = 1200
 _SMALL_MACHINE = 1500
 #: The most rows in a batch, over all its machines. Its vectors then stay in the processor's cache.
 _BATCH_ROWS = 30_000
+#: Fewer rows than this are not worth a thread of their own.
+_WORKER_ROWS = 3000
 
 
 class Machines(NamedTuple):
@@ -52,7 +57,7 @@ def solve_machines(
             return [(batch[numbers], solution) for numbers, solution in found]
 
         batches = map_in_threads(solve_batch, _batches(machines, share))
-    return _joined(problem, [pair for batch in batches for pair in batch])
+    return _joined(machines, gram, [pair for batch in batches for pair in batch])
 
 
 def _batches(machines: Machines, budget: float) -> list[NDArray]:
@@ -72,9 +77,9 @@ def _batches(machines: Machines, budget: float) -> list[NDArray]:
     small = small[np.argsort(keys[small], kind="stable")]
     batches = []
     for tile in np.split(small, np.flatnonzero(np.diff(keys[small])) + 1) if len(small) else ():
-        batches += np.array_split(
-            tile, 1 + sizes[tile].sum() // min(_BATCH_ROWS, int(budget / 8000) + 1)
-        )
+        rows = sizes[tile].sum()
+        to_fit = 1 + rows // min(_BATCH_ROWS, int(budget / 8000) + 1)
+        batches += np.array_split(tile, max(to_fit, worker_count(rows // _WORKER_ROWS)))
     return [*np.flatnonzero(is_large)[:, None], *(batch for batch in batches if len(batch))]
 
 
@@ -94,10 +99,12 @@ def _solve_batch(
     found = [(np.arange(problem.n_machines), together)]
     for number in np.flatnonzero(~certified)[:, None]:
         own = problem.rows_of(number)
-        stored = StoredGram(blocks.values, blocks.rows[own])
-        found.append(
-            (number, solve(problem.of_machines(number), stored, budget / 2, together.beta[own]))
+        is_linear, stored = (
+            isinstance(gram, FeatureGram),
+            StoredGram(blocks.values, blocks.rows[own]),
         )
+        alone = problem.of_machines(number), gram.subset(rows[own]) if is_linear else stored
+        found.append((number, solve(*alone, budget / 2, together.beta[own])))
     return found
 
 
@@ -107,7 +114,8 @@ def _in_order_of_appearance(rows: NDArray) -> tuple[NDArray, NDArray]:
     return rows[np.sort(first)], np.argsort(np.argsort(first))[inverse]
 
 
-def _joined(problem: Problem, parts: list[tuple[NDArray, Solution]]) -> Solution:
+def _joined(machines: Machines, gram: Gram, parts: list[tuple[NDArray, Solution]]) -> Solution:
+    problem = machines.problem
     beta, residual, intercepts = np.empty(len(problem)), np.empty(len(problem)), problem.totals * 0
     primal, dual = np.empty((2, problem.n_machines))
     for numbers, part in parts:
@@ -115,4 +123,11 @@ def _joined(problem: Problem, parts: list[tuple[NDArray, Solution]]) -> Solution
         beta[rows], residual[rows] = part.beta, part.residual
         intercepts[problem.groups_of(numbers)] = part.intercepts
         primal[numbers], dual[numbers] = part.primal, part.dual
-    return Solution(beta, intercepts, residual, primal, dual)
+    known = {numbers[0]: part.weights[:, 0] for numbers, part in parts if part.weights is not None}
+    if not (known and isinstance(gram, FeatureGram)):
+        return Solution(beta, intercepts, residual, primal, dual)
+    weights = [
+        known.get(number, transposed_times_vector(gram.features[machines.rows[own]], beta[own]))
+        for number, own in enumerate(np.split(np.arange(len(beta)), problem.machine_starts[1:-1]))
+    ]
+    return Solution(beta, intercepts, residual, primal, dual, np.column_stack(weights))

@@ -1,0 +1,143 @@
+"""One machine's β as it improves, with its residuals and the two ways to improve it."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernelbench.linalg.explicit import DenseBlocks, ExplicitGram, FeatureGram
+from kernelbench.linalg.gram import Gram
+from kernelbench.solvers.svm import costs, selection
+from kernelbench.solvers.svm.polish import Polished
+from kernelbench.solvers.svm.problem import TARGET_GAP, Problem, Solution
+from kernelbench.solvers.svm.reduced import Reduced, rounding_errors
+from kernelbench.solvers.threads import quiet_blas
+
+#: Polishing takes in the violators and a few times as many rows near the margin, within these.
+_FEWEST_NEWCOMERS, _MOST_NEWCOMERS = 100, 500
+#: With fewer basic rows, active-set steps beat cvxopt however many rows violate. With a linear
+#: kernel that holds only near the optimum, which is this violation over the range of y.
+_FEW_BASIC, _NEAR = 64, 1e-2
+
+
+def require_finite(values: NDArray) -> NDArray:
+    if not np.isfinite(values).all():
+        raise ValueError(
+            "The kernel gives NaN or infinity on X; check its parameters and X's scale"
+        )
+    return values
+
+
+class Iterate:
+    """``solve`` and ``polish`` change β in place, and ``certify`` brings the rest up to date.
+
+    The first ``residual`` may be rough: it only sets the scale.
+    """
+
+    def __init__(
+        self, problem: Problem, gram: Gram, beta: NDArray, residual: NDArray, memory: float
+    ) -> None:
+        self.problem, self.gram, self.beta, self.residual = problem, gram, beta, residual
+        self.is_basic = np.zeros(len(beta), bool)
+        self._capacity = int((memory / 16) ** 0.5)  # Rows whose matrix and factor can be held.
+        self._features = gram.features.shape[1] if isinstance(gram, FeatureGram) else None
+        #: The β that the residuals are of, and how far it has moved since they were computed anew.
+        self._certified: NDArray | None = None
+        self._drift = 0.0
+
+    def solve(self, rows: NDArray, radius: float, accuracy: float) -> bool:
+        """Improve these rows with cvxopt, and tell whether polishing finished."""
+        problem, beta = self.problem, self.beta
+        if self._certified is None:
+            self.residual[rows] = problem.y[rows] - self.gram.dot(beta, rows)
+        gram = self.gram.subset(rows)
+        if isinstance(gram, FeatureGram) and len(rows) > 2 * gram.features.shape[1] + 50:
+            reduced = self._reduced(rows, gram)
+        else:
+            reduced = self._reduced(rows := self._within_capacity(rows))
+        span = problem.span(self.residual)
+        return self._accept(rows, reduced.solved(np.array([radius]), span, accuracy))
+
+    def polish(self) -> bool:
+        """Let the violators in by active-set steps alone, and tell whether those finished."""
+        size = min(self._polishing_size(), self._capacity)
+        rows = selection.working_set(self.problem, self.is_basic, self.derivatives, size)
+        reduced, time = self._reduced(rows), 3 * costs.interior_point(len(rows))
+        with quiet_blas:
+            return self._accept(rows, reduced.polished(reduced.beta, self.is_basic[rows], time))
+
+    def certify(self) -> Solution:
+        before, self._certified = self._certified, self.beta.copy()
+        if before is not None:
+            self._drift += np.abs(self.beta - before).sum()
+            self._set_residual(self.residual - self.gram.dot(self.beta - before))
+        if before is None or self._needs_fresh_residual():
+            self._set_residual(self.problem.y - self.gram.dot(self.beta))
+            self._drift = 0.0
+        return self.problem.certificate(self._certified, self.residual)
+
+    def undecided(self, after_setback: bool) -> tuple[NDArray, float]:
+        """The rows for another round of cvxopt, and their radius."""
+        radius = max(self.derivatives.violation, 50 * self._rounding())
+        if after_setback:  # It means ill-conditioning, where a small violation hides a long way.
+            radius = max(radius, 1e-3 * self.problem.scale(self.residual))
+        is_linear = self._features is not None
+        return selection.candidates(
+            self.problem, self.beta, self.derivatives, radius, is_linear
+        ), radius
+
+    def is_stationary(self) -> bool:
+        allowed = TARGET_GAP * self.problem.span(self.residual)
+        return self.derivatives.violation <= allowed or self.is_at_rounding()
+
+    def is_at_rounding(self) -> bool:
+        # Errors add up where the signs of β come in long runs, as those of sorted classes do.
+        return self.derivatives.violation <= (20 if self._violators() else 500) * self._rounding()
+
+    def is_crowded(self) -> bool:
+        return self.problem.count_free(self.beta) > self._capacity / 2
+
+    def has_few_violators(self) -> bool:
+        """Whether the active-set method is likely to be quicker than cvxopt."""
+        size, basic = self._polishing_size(), int(np.count_nonzero(self.is_basic))
+        by_active_set = 2 * self._violators() * costs.active_set_step(size, basic)
+        by_cvxopt = costs.interior_point(len(self.undecided(False)[0]), self._features)
+        is_near = self.derivatives.violation < _NEAR * self.problem.span(self.residual)
+        is_cheap = basic < _FEW_BASIC and (is_near or self._features is None)
+        return (by_active_set < by_cvxopt or is_cheap) and size <= self._capacity
+
+    def _reduced(self, rows: NDArray, gram: ExplicitGram | None = None) -> Reduced:
+        gram = gram or DenseBlocks(self.gram.subset(rows).matrix())
+        rounding = np.array([self._rounding()])
+        return Reduced.of(self.problem, self.beta, rounding, rows, gram, self.residual[rows])
+
+    def _within_capacity(self, rows: NDArray) -> NDArray:
+        if len(rows) <= self._capacity:
+            return rows
+        part, beta = self.problem.restricted(rows, self.beta), self.beta[rows]
+        derivatives = part.derivatives(beta, self.residual[rows])
+        return rows[selection.working_set(part, part.is_free(beta), derivatives, self._capacity)]
+
+    def _accept(self, rows: NDArray, polished: Polished) -> bool:
+        self.is_basic[:] = False
+        self.beta[rows], self.is_basic[rows], finished = polished
+        return finished
+
+    def _set_residual(self, residual: NDArray) -> None:
+        self.residual = require_finite(residual)
+        self.derivatives = self.problem.derivatives(self.beta, residual)
+
+    def _needs_fresh_residual(self) -> bool:
+        """Updates carry the rounding of a larger β, and hide that of the model as it is used."""
+        rounding, span = self._rounding(), self.problem.span(self.residual)
+        growth = self._drift / (np.abs(self.beta).sum() or 1.0)
+        is_nearly_done = self.derivatives.violation < 1e-7 * span + 1e3 * rounding * (1 + growth)
+        return is_nearly_done and (growth > 3 or rounding > 1e-12 * span)
+
+    def _violators(self) -> int:
+        return int(np.count_nonzero((self.derivatives.by_row() > 0) & ~self.is_basic))
+
+    def _polishing_size(self) -> int:
+        newcomers = min(_FEWEST_NEWCOMERS + 4 * self._violators(), _MOST_NEWCOMERS)
+        return int(1.25 * np.count_nonzero(self.is_basic)) + newcomers
+
+    def _rounding(self) -> float:
+        return float(rounding_errors(self.problem, self.gram.diagonal, self.beta, self.residual)[0])
