@@ -11,7 +11,7 @@ from kernelbench.linalg import blas, triangles
 from kernelbench.linalg.cholesky import cholesky_in_place
 from kernelbench.linalg.compiled import compiled
 from kernelbench.linalg.shifted import ShiftedCholesky
-from kernelbench.linalg.vectors import times_vector, transposed_times_vector
+from kernelbench.linalg.vectors import add_multiple, times_vector, transposed_times_vector
 
 #: Applies (K + diag(shift))⁻¹ to a vector. It is valid until the next is asked for.
 Solver: TypeAlias = Callable[[NDArray], NDArray]
@@ -116,7 +116,9 @@ def _dot(values: NDArray, starts: NDArray, beta: NDArray) -> NDArray:
     for block in range(len(starts) - 1):
         first, size = starts[block], starts[block + 1] - starts[block]
         own = slice(first, first + size)
-        out[own] = transposed_times_vector(block_at(values, offset, size), beta[own])
+        add_multiple(
+            out[own], 1.0, transposed_times_vector(block_at(values, offset, size), beta[own])
+        )
         offset += size * size
     return out
 

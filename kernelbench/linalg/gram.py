@@ -12,7 +12,7 @@ from kernelbench.linalg.explicit import DenseBlocks, block_at
 from kernelbench.linalg.pairs import BlockKernel, Pairs
 from kernelbench.linalg.rows import Rows
 from kernelbench.linalg.tiles import Block, Index, fill, multiply
-from kernelbench.linalg.vectors import combine_rows, gather
+from kernelbench.linalg.vectors import add_multiple, combine_rows, gather
 
 
 class Gram(Protocol):
@@ -118,7 +118,7 @@ def _dot_blocks(values: NDArray, rows: NDArray, starts: NDArray, beta: NDArray) 
     out = np.zeros(len(rows))
     for block in range(len(starts) - 1):
         own = slice(starts[block], starts[block + 1])
-        out[own] += combine_rows(values, rows[own], beta[own], rows[own])
+        add_multiple(out[own], 1.0, combine_rows(values, rows[own], beta[own], rows[own]))
     return out
 
 

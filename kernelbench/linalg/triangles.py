@@ -22,7 +22,8 @@ def factorise(upper: NDArray, size: int, least_pivot: float) -> None:
         for k in range(i):
             weights[k] = -upper[k, i]
         add_rows(row, weights, upper, rows[:i], i)
-        row[0] = max(row[0], least_pivot)
+        if row[0] < least_pivot:
+            row[0], row[1:] = least_pivot, 0  # The rest is rounding, which dividing would magnify.
         reciprocal = 1 / math.sqrt(row[0])
         for j in range(len(row)):
             row[j] *= reciprocal

@@ -54,7 +54,7 @@ def times_vector(matrix: NDArray, vector: NDArray) -> NDArray:
 def transposed_times_vector(matrix: NDArray, vector: NDArray) -> NDArray:
     """Rows whose weight is 0 cost nothing."""
     out, used = np.zeros(matrix.shape[1]), np.flatnonzero(vector)
-    add_rows(out, vector[used], matrix, used, 0)
+    add_rows(out, vector[used], matrix, used, np.int64(0))
     return out
 
 
@@ -62,7 +62,7 @@ def transposed_times_vector(matrix: NDArray, vector: NDArray) -> NDArray:
 def combine_rows(matrix: NDArray, rows: NDArray, weights: NDArray, wanted: NDArray) -> NDArray:
     """(weights @ matrix[rows])[wanted]"""
     used = np.flatnonzero(weights)
-    low, high = (wanted.min(), wanted.max()) if len(wanted) else (0, 0)
+    low, high = (wanted.min(), wanted.max())
     if 4 * len(wanted) > high - low:
         out = np.zeros(high + 1 - low)
         add_rows(out, weights[used], matrix, rows[used], low)

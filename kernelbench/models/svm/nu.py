@@ -207,3 +207,13 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
     def _pose(self, X: Any, y: NDArray, weights: NDArray) -> tuple[Task, Machines]:
         task = OneClassTask(X, y, weights, self, self.kernel)
         return task, task.machines(_checked_nu(self.nu))
+
+    def _solve(self, task: Any, machines: Machines, budget: float) -> dict[str, Any]:
+        try:
+            return super()._solve(task, machines, budget)
+        except NotCertifiedError as error:
+            raise NotCertifiedError(
+                "No plane that float64 can certify parts these rows from the origin of the "
+                "kernel's feature space, as happens with a linear kernel on centred columns. Use a "
+                'kernel such as "rbf", or raise nu.'
+            ) from error

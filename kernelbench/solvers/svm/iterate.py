@@ -15,7 +15,7 @@ from kernelbench.solvers.threads import quiet_blas
 _FEWEST_NEWCOMERS, _MOST_NEWCOMERS = 100, 500
 #: With fewer basic rows, active-set steps beat cvxopt however many rows violate. With a linear
 #: kernel that holds only near the optimum, which is this violation over the range of y.
-_FEW_BASIC, _NEAR = 64, 1e-2
+_FEW_BASIC, _NEAR = 150, 1e-2
 
 
 def require_finite(values: NDArray) -> NDArray:
@@ -74,15 +74,29 @@ class Iterate:
             self._drift = 0.0
         return self.problem.certificate(self._certified, self.residual)
 
-    def undecided(self, after_setback: bool) -> tuple[NDArray, float]:
+    def undecided(self, after_setback: bool, is_flat: bool = False) -> tuple[NDArray, float]:
         """The rows for another round of cvxopt, and their radius."""
         radius = max(self.derivatives.violation, 50 * self._rounding())
         if after_setback:  # It means ill-conditioning, where a small violation hides a long way.
             radius = max(radius, 1e-3 * self.problem.scale(self.residual))
+        if is_flat and np.count_nonzero(self.is_basic) < _FEW_BASIC:
+            size = self._polishing_size()
+            return selection.working_set(
+                self.problem, self.is_basic, self.derivatives, size
+            ), radius
         is_linear = self._features is not None
         return selection.candidates(
             self.problem, self.beta, self.derivatives, radius, is_linear
         ), radius
+
+    def objective(self) -> float:
+        problem, beta = self.problem, self.beta
+        return float(
+            (problem.epsilon * np.abs(beta) - beta * (problem.y + self.residual) / 2).sum()
+        )
+
+    def objective_rounding(self) -> float:
+        return self._rounding() * float(np.abs(self.beta).sum())
 
     def is_stationary(self) -> bool:
         allowed = TARGET_GAP * self.problem.span(self.residual)
@@ -98,11 +112,12 @@ class Iterate:
     def has_few_violators(self) -> bool:
         """Whether the active-set method is likely to be quicker than cvxopt."""
         size, basic = self._polishing_size(), int(np.count_nonzero(self.is_basic))
+        is_near = self.derivatives.violation < _NEAR * self.problem.span(self.residual)
+        if basic < min(_FEW_BASIC, self._capacity / 2) and (is_near or self._features is None):
+            return True
         by_active_set = 2 * self._violators() * costs.active_set_step(size, basic)
         by_cvxopt = costs.interior_point(len(self.undecided(False)[0]), self._features)
-        is_near = self.derivatives.violation < _NEAR * self.problem.span(self.residual)
-        is_cheap = basic < _FEW_BASIC and (is_near or self._features is None)
-        return (by_active_set < by_cvxopt or is_cheap) and size <= self._capacity
+        return by_active_set < by_cvxopt and size <= self._capacity
 
     def _reduced(self, rows: NDArray, gram: ExplicitGram | None = None) -> Reduced:
         gram = gram or DenseBlocks(self.gram.subset(rows).matrix())

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from kernelbench import progress
 from kernelbench.linalg import triangles
 from kernelbench.linalg.bordered import impose_totals
-from kernelbench.linalg.compiled import compiled, compiled_as_written
+from kernelbench.linalg.compiled import compiled, compiled_as_written, compiled_part
 from kernelbench.linalg.explicit import DenseBlocks, block_at
 from kernelbench.linalg.vectors import add_rows, gather, total
 from kernelbench.solvers.svm import costs
@@ -64,7 +64,7 @@ def polish(
     is_basic: NDArray, rounding: NDArray, slack: NDArray, time: float,
 ) -> Polished:  # fmt: skip
     """Improve ``beta``, for at most this ``time`` on each machine. The result is feasible."""
-    beta, is_basic = beta.copy(), is_basic & problem.is_free(beta)
+    start, beta, is_basic = beta, beta.copy(), is_basic & problem.is_free(beta)
     given = problem.lower, problem.upper, problem.epsilon, problem.groups % problem.width
     state = problem.totals, beta, residual.copy(), np.sign(beta)
     ridges = _RIDGE * np.diff(gram.starts) * np.maximum.reduceat(gram.diagonal, gram.starts[:-1])
@@ -86,6 +86,8 @@ def polish(
             at_once = max(_TIME_AT_ONCE, 20 * costs.active_set_step(n, size[0]))
             finished, time = _iterate(machine, min(at_once, time)), time - at_once
         is_basic = np.isin(np.arange(n), basic[: size[0]], kind="table")
+    if not np.isfinite(beta).all():  # K's own rounding outweighed the ridge.
+        return Polished(problem.feasible(start), np.zeros_like(is_basic), False)
     return Polished(beta if finished else problem.feasible(beta), is_basic, finished)
 
 
@@ -153,7 +155,7 @@ def _iterate(m: _Machine, time: float) -> bool:
     return False
 
 
-@compiled_as_written
+@compiled_part
 def _shortfalls(m: _Machine, starts: NDArray) -> NDArray:
     shortfalls = m.totals.copy()
     for group in range(len(shortfalls)):
@@ -162,7 +164,7 @@ def _shortfalls(m: _Machine, starts: NDArray) -> NDArray:
     return shortfalls
 
 
-@compiled_as_written
+@compiled_part
 def _give_each_group_a_basic_row(
     m: _Machine, held: NDArray, starts: NDArray, shortfalls: NDArray
 ) -> None:
@@ -182,7 +184,7 @@ def _give_each_group_a_basic_row(
         _release(m, held, riser if rising else faller, rising)
 
 
-@compiled_as_written
+@compiled_part
 def _errors(m: _Machine) -> tuple[NDArray, NDArray]:
     """How far each basic row is from its group's level, and those levels."""
     basic = m.basic[: m.size[0]]
@@ -223,7 +225,7 @@ def _worst_violator(
     return worst, violation, rising
 
 
-@compiled_as_written
+@compiled_part
 def _release(m: _Machine, held: NDArray, row: int, rising: bool) -> None:
     held[0, row], held[1, row] = -np.inf, np.inf
     if m.beta[row] == 0:
@@ -234,7 +236,7 @@ def _release(m: _Machine, held: NDArray, row: int, rising: bool) -> None:
     m.size[0] += 1
 
 
-@compiled_as_written
+@compiled_part
 def _newton_step(m: _Machine, errors: NDArray, shortfalls: NDArray) -> NDArray:
     groups = m.groups[m.basic[: m.size[0]]]
     of_ones = np.zeros((len(m.totals), len(groups)))
@@ -252,7 +254,7 @@ def _newton_step(m: _Machine, errors: NDArray, shortfalls: NDArray) -> NDArray:
     return errors
 
 
-@compiled_as_written
+@compiled_part
 def _step(m: _Machine, held: NDArray, errors: NDArray, shortfalls: NDArray) -> bool:
     """Go as far along Newton's step as the bounds allow. Tells whether any row was stopped."""
     step, basic = _newton_step(m, errors, shortfalls), m.basic[: m.size[0]]
@@ -269,14 +271,14 @@ def _step(m: _Machine, held: NDArray, errors: NDArray, shortfalls: NDArray) -> b
         arrives = step[i] and abs(moved - limits[i]) <= 1e-14 * max(abs(before[i]), abs(moved))
         is_stopped[i] = room[i] <= length or arrives
         m.beta[row] = limits[i] if is_stopped[i] else moved
-    add_rows(m.residual, before - m.beta[basic], m.matrix, basic, 0)
+    add_rows(m.residual, before - m.beta[basic], m.matrix, basic, np.int64(0))
     for i in range(len(basic) - 1, -1, -1):
         if is_stopped[i]:
             _hold(m, held, i)
     return m.size[0] < len(basic)
 
 
-@compiled_as_written
+@compiled_part
 def _hold(m: _Machine, held: NDArray, position: int) -> None:
     row = m.basic[position]
     held[0, row], held[1, row] = offsets(m.beta[row], m.lower[row], m.upper[row], m.epsilon)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from kernelbench import progress
 from kernelbench.linalg.gram import BlockGram, Gram
 from kernelbench.solvers.svm.iterate import Iterate, require_finite
-from kernelbench.solvers.svm.problem import TARGET_GAP, Problem, Solution
+from kernelbench.solvers.svm.problem import TARGET_GAP, WORST_GAP, Problem, Solution
 from kernelbench.solvers.svm.reduced import Reduced, rounding_errors
 from kernelbench.solvers.svm.screen import screen, screen_each
 from kernelbench.solvers.threads import quiet_blas
@@ -38,16 +38,18 @@ def _solve_centred(problem: Problem, gram: Gram, memory: float, start: NDArray |
         screened = screen(problem, gram, beta, memory)
     point = Iterate(problem, gram, beta, screened.residual, memory)
     finished = point.solve(screened.rows, screened.radius[0], _ACCURACIES[0])
-    history = _History(point.certify())
+    history = _History(point.certify(), point.objective())
     history.setbacks += not finished
     while not _is_done(point, history):
         progress.report(f"duality gap {history.best.gap:.0e}")
-        if finished and not history.idle and (screened.is_flat or point.has_few_violators()):
+        if finished and not history.idle and point.has_few_violators():
             finished = point.polish()
         else:
             accuracy = _ACCURACIES[min(history.setbacks, len(_ACCURACIES) - 1)]
-            finished = point.solve(*point.undecided(history.setbacks > 0), accuracy)
-        history.add(point.certify(), finished)
+            finished = point.solve(
+                *point.undecided(history.setbacks > 0, screened.is_flat), accuracy
+            )
+        history.add(point.certify(), point, finished)
     return history.best
 
 
@@ -56,20 +58,20 @@ class _History:
     """The best solution so far, and how the rounds have been going."""
 
     best: Solution
-    highest_dual: float = -np.inf
+    lowest_objective: float
     #: Rounds in a row without progress.
     idle: int = 0
     #: All rounds without progress, and any whose polishing ran out of time.
     setbacks: int = 0
 
-    def add(self, latest: Solution, finished: bool) -> None:
-        # The gap may rise for a while as new rows come in, but then the dual is rising too.
-        dual, highest = latest.dual[0], max(self.highest_dual, self.best.dual[0])
-        is_rising = dual - 1e-13 * abs(dual) > highest
-        advanced = is_rising or latest.gap < self.best.gap / 2
+    def add(self, latest: Solution, point: Iterate, finished: bool) -> None:
+        # The gap may rise for a while as new rows come in, but then the objective is falling.
+        objective = point.objective()
+        is_falling = objective + point.objective_rounding() < self.lowest_objective
+        advanced = is_falling or latest.gap < self.best.gap / 2
         self.idle = 0 if advanced else self.idle + 1
         self.setbacks += not (advanced and finished)
-        self.highest_dual = max(highest, dual)
+        self.lowest_objective = min(self.lowest_objective, objective)
         if latest.gap < max(self.best.gap, TARGET_GAP):
             self.best = latest
 
@@ -78,6 +80,8 @@ def _is_done(point: Iterate, history: _History) -> bool:
     if history.best.gap <= TARGET_GAP:
         # With a tiny C almost any β has a small gap, so go on for as long as that is easy.
         return history.setbacks > 0 or point.is_stationary()
+    if point.objective_rounding() > 100 * WORST_GAP * abs(history.lowest_objective):
+        return True  # No more work could certify it.
     if point.is_at_rounding():
         return history.idle > 0
     return history.idle > (_PATIENCE_IF_CROWDED if point.is_crowded() else _PATIENCE)

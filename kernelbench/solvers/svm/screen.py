@@ -45,7 +45,7 @@ class Screened(NamedTuple):
     radius: NDArray
     #: Of all the rows, perhaps only to the precision of float32.
     residual: NDArray
-    #: Whether SMO gave up because K has a low rank, where active-set steps are cheap.
+    #: Whether K seems to have a low rank, where active-set steps are cheap.
     is_flat: bool = False
 
 
@@ -60,20 +60,23 @@ def screen(problem: Problem, gram: Gram, beta: NDArray, memory: float) -> Screen
         radius = np.array([max(derivatives.violation, tolerance)])
         rows = selection.candidates(problem, beta, derivatives, radius[0], features is not None)
         if derivatives.violation <= 2 * tolerance or search.is_stuck:
-            return Screened(rows, radius, residual)
+            # Only a low rank leaves many more rows on the margin than are free.
+            is_flat = not features and len(rows) > _FEW_ROWS + 2 * problem.count_free(beta)
+            break
         by_cvxopt = costs.interior_point(len(rows), features)
         by_active_set = np.inf if features else costs.active_set(len(rows), rank // 2)
         search.allowed = _PATIENCE * min(by_cvxopt, by_active_set)
         if search.spent < search.allowed:
             progress.report(f"screening, violation {derivatives.violation / span:.0e}")
             gram = search.advance(problem, gram, beta, residual, derivatives, tolerance)
-        elif by_cvxopt < by_active_set:
-            return Screened(rows, radius, residual)
-        elif _has_rank_below(rank, problem, gram, rows, residual):
-            rows = selection.working_set(problem, problem.is_free(beta), derivatives, _FIRST_RANK)
-            return Screened(rows, radius, residual, is_flat=True)
+        elif by_cvxopt < by_active_set or _has_rank_below(rank, problem, gram, rows, residual):
+            is_flat = by_cvxopt >= by_active_set
+            break
         else:
             rank *= 2
+    if is_flat:
+        rows = selection.working_set(problem, problem.is_free(beta), derivatives, _FIRST_RANK)
+    return Screened(rows, radius, residual, is_flat)
 
 
 def _has_rank_below(
