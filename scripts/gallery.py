@@ -36,6 +36,17 @@ def kernels_and_classes(out: Output) -> None:
         plotting.profile(["rbf(1)", "exponential(1)", "periodic(2.5)"], right)
 
 
+def svm_family(out: Output) -> None:
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.normal(size=(150, 2)), columns=["a", "b"])
+    y = np.where(X["a"] ** 2 + X["b"] + random.normal(0, 0.7, 150) > 0.7, "yes", "no")
+    x, z = datasets.make_sinc(noise=0.1)
+    with out.figure("svm-family", 3) as (left, middle, right):
+        plotting.decision_regions(kb.SVC(probability=True).fit(X, y), X, y, left)
+        plotting.decision_regions(kb.OneClassSVM("rbf(1.5)", nu=0.1).fit(X), X, ax=middle)
+        plotting.fit(kb.SVR("rbf(10)", C=10, quantile=0.9).fit(x, z), x, z, right)
+
+
 def study(out: Output) -> None:
     X = datasets.load_airfoil()
     result = kb.compare(X, X.pop("sound pressure (dB)"))
@@ -64,7 +75,7 @@ def series(out: Output) -> None:
 
 if __name__ == "__main__":
     (ROOT / "docs" / "figures").mkdir(exist_ok=True)
-    for draw in (readme, labs, kernels_and_classes, study, series):
+    for draw in (readme, labs, kernels_and_classes, svm_family, study, series):
         draw(Output(ROOT / "docs" / "figures"))
     for path in (ROOT / "docs" / "figures").glob("*.png"):
         Image.open(path).convert("RGB").quantize(method=Image.Quantize.FASTOCTREE).save(path)

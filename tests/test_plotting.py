@@ -54,6 +54,30 @@ def test_multiclass_regions(wave, ax):
     assert ax.images[0].get_array()[25, [0, -1]].tolist() == [0, 2]
 
 
+def test_probability_contours(wave, ax):
+    X, y = wave[0], wave[1] > 0
+    model = kb.SVC(probability=True).fit(X, y)
+    plotting.decision_regions(model, X, y, ax)
+    (line,) = (c for c in ax.collections if isinstance(c, ContourSet) and c.levels[0] == 0.75)
+    assert_allclose(model.predict_proba(line.get_paths()[0].vertices)[:, 1], 0.75, atol=1e-2)
+
+
+def test_one_class_regions(wave, ax):
+    model = kb.OneClassSVM(nu=0.2).fit(X := wave[0])
+    plotting.decision_regions(model, X, ax=ax, resolution=51)
+    assert_array_equal(drawn(ax, "outlier").get_offsets(), X[model.decision_function(X) < 0])
+    assert ax.images[0].get_array()[25, [0, 25]].tolist() == [1, 0]
+
+
+def test_a_quantile_and_a_learned_tube(ax):
+    x, y = kb.datasets.make_sinc(noise=0.1)
+    plotting.fit(quantile := kb.SVR(quantile=0.9).fit(x, y), x, y, ax)
+    grid, values = drawn(ax, "0.9 quantile").get_data()
+    assert_allclose(values, quantile.predict(grid[:, None]))
+    plotting.fit(tube := kb.NuSVR().fit(x, y), x, y, ax)
+    assert_allclose(band_height(ax, "ε-tube"), 2 * tube.epsilon_)
+
+
 def test_tube_and_band(ax):
     x, y = kb.datasets.make_sinc()
     plotting.fit(kb.SVR(epsilon=0.07).fit(x, y), x, y, ax)

@@ -5,7 +5,10 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
+from matplotlib.contour import ContourSet
 from numpy.typing import NDArray
+from scipy.special import expit
+from sklearn.base import is_outlier_detector
 
 from kernelbench.plotting import style
 
@@ -13,7 +16,7 @@ from kernelbench.plotting import style
 def decision_regions(
     model: Any,
     X: Any,
-    y: Any,
+    y: Any = None,
     ax: Axes | None = None,
     *,
     resolution: int = 301,
@@ -23,10 +26,12 @@ def decision_regions(
 
     Parameters
     ----------
-    model : classifier
-        Fitted. With two classes, each margin is drawn in its class's colour.
+    model : classifier or OneClassSVM
+        Fitted. With two classes, each margin is drawn in its class's colour; or, if the model
+        gives probabilities, their contours.
     X : array-like or DataFrame of shape (n_rows, 2)
-    y : array-like of shape (n_rows,)
+    y : array-like of shape (n_rows,), optional
+        The classes by which to mark the rows; by default, those that the model predicts.
     ax : Axes, optional
         Where to draw; by default in a new pyplot figure.
     resolution : int, default 301
@@ -38,22 +43,26 @@ def decision_regions(
     -------
     Axes
     """
-    points, labels, classes = _columns(X, 2), np.asarray(y), model.classes_
+    points, labels = _columns(X, 2), np.asarray(model.predict(X) if y is None else y)
+    if is_outlier_detector(model):
+        classes, names = np.array([1, -1]), ["inlier", "outlier"]
+    else:
+        classes = names = model.classes_
     ax, spans = style.axes(ax), np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1.0)
     across, up = np.linspace(points.min(0) - spans / 8, points.max(0) + spans / 8, resolution).T
     grid = style.like(X, np.stack(np.meshgrid(across, up), -1).reshape(-1, 2))
     if len(classes) == 2:
         values = model.decision_function(grid).reshape(resolution, resolution)
-        regions = (values > 0).astype(int)
-        for level, look in (
-            (0, ("--", style.INK)),
-            (-1, ("-", style.colour(0))),
-            (1, ("-", style.colour(1))),
-        ):
-            if values.min() < level < values.max():
-                ax.contour(
-                    across, up, values, [level], linestyles=look[0], colors=look[1], linewidths=1.3
-                )
+        regions = (values < 0 if is_outlier_detector(model) else values > 0).astype(int)
+        _contour(ax, across, up, values, 0, "--", style.INK)
+        if hasattr(model, "predict_proba"):  # The values are then log-odds.
+            for level in (0.1, 0.25, 0.75, 0.9):
+                colour = style.colour(level > 0.5)
+                if lines := _contour(ax, across, up, expit(values), level, "-", colour):
+                    ax.clabel(lines, fmt="%g", fontsize=7)
+        elif not is_outlier_detector(model):
+            _contour(ax, across, up, values, -1, "-", style.colour(0))
+            _contour(ax, across, up, values, 1, "-", style.colour(1))
     else:
         regions = np.searchsorted(classes, model.predict(grid)).reshape(resolution, resolution)
         for number in np.unique(regions):
@@ -72,7 +81,9 @@ def decision_regions(
     size = 30 if len(points) < 300 else 8
     for number, label in enumerate(classes):
         own, marks = points[labels == label], style.marks(number)
-        ax.scatter(own[:, 0], own[:, 1], size, label=style.text(label, 24), zorder=3, **marks)
+        ax.scatter(
+            own[:, 0], own[:, 1], size, label=style.text(names[number], 24), zorder=3, **marks
+        )
     _ring_support(ax, model, points, 4 * size)
     if numbered:
         _number_points(ax, points, spans)
@@ -109,9 +120,10 @@ def fit(model: Any, X: Any, y: Any, ax: Axes | None = None, *, limits: Any = Non
         style.band(ax, grid, mean - 2 * std, mean + 2 * std, "±2σ")
     else:
         mean = model.predict(rows)
-        if hasattr(model, "epsilon_"):
+        if getattr(model, "epsilon_", 0):
             style.band(ax, grid, mean - model.epsilon_, mean + model.epsilon_, "ε-tube")
-    ax.plot(grid, mean, label="fit", **style.line(0))
+    quantile = getattr(model, "quantile", None)
+    ax.plot(grid, mean, label=f"{quantile:g} quantile" if quantile else "fit", **style.line(0))
     _ring_support(ax, model, np.column_stack([x, observed]), 50)
     return style.finish(ax, style.column_names(X, 1)[0], style.name_of(y, "y"))
 
@@ -166,6 +178,14 @@ def _columns(X: Any, count: int) -> NDArray:
     if values.shape[1] != count:
         raise ValueError(f"This plot needs {count} input column(s), but X has {values.shape[1]}")
     return values
+
+
+def _contour(
+    ax: Axes, across: NDArray, up: NDArray, values: NDArray, level: float, dashes: str, colour: str
+) -> ContourSet | None:
+    if not values.min() < level < values.max():
+        return None
+    return ax.contour(across, up, values, [level], linestyles=dashes, colors=colour, linewidths=1.3)
 
 
 def _ring_support(ax: Axes, model: Any, points: NDArray, size: float) -> None:

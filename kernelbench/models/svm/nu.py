@@ -9,7 +9,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kernelbench.models import validation
 from kernelbench.models.svm.base import Classifier, Regressor, SupportVectorMachine
-from kernelbench.models.svm.tasks import NuClassificationTask, NuRegressionTask, OneClassTask, Task
+from kernelbench.models.svm.tasks import (
+    NuClassificationTask,
+    NuRegressionTask,
+    OneClassTask,
+    RegressionTask,
+    Task,
+)
 from kernelbench.solvers.svm import NotCertifiedError
 from kernelbench.solvers.svm.batches import Machines
 
@@ -105,6 +111,18 @@ class NuSVR(Regressor):
     def _pose(self, X: Any, y: NDArray, weights: NDArray) -> tuple[Task, Machines]:
         task = NuRegressionTask(X, validation.numeric_target(y), weights, self, self.kernel)
         return task, task.machines(self._cost(task.sample.target_spread()), _checked_nu(self.nu))
+
+    def _solve(self, task: Any, machines: Machines, budget: float) -> dict[str, Any]:
+        try:
+            return super()._solve(task, machines, budget)
+        except NotCertifiedError:
+            # Without a tube, both sides of a row take large β, which cancel. The problem is then
+            # that of SVR with ε = 0, provided that its solution keeps within ν.
+            plain = RegressionTask(task.X, task.whole.y, task.whole.weights, self, self.kernel)
+            attributes = super()._solve(plain, plain.machines(self.C_, 0.0), budget)
+            if np.abs(attributes["dual_coef_"]).sum() > np.abs(machines.problem.totals).sum():
+                raise
+            return attributes
 
 
 class OneClassSVM(OutlierMixin, SupportVectorMachine):

@@ -28,6 +28,8 @@ class Task:
 
     Attributes
     ----------
+    whole : Sample
+        All the rows.
     given : Sample
         The rows that have weight.
     sample : Sample
@@ -41,7 +43,7 @@ class Task:
 
     def __init__(self, X: Any, y: NDArray, weights: NDArray, estimator: Any, kernel: Any) -> None:
         self.X, self.kernel, self._rows = X, kernel, as_rows(X)
-        whole = Sample(self._rows, y, weights, validation.column_names(estimator))
+        self.whole = whole = Sample(self._rows, y, weights, validation.column_names(estimator))
         self.given = self.sample = given = whole.subset(np.flatnonzero(weights))
         self.merged = np.arange(len(given))
         first = self.merged if is_precomputed(kernel) else first_equal(given.x, given.y)

@@ -79,8 +79,8 @@ class Iterate:
         radius = max(self.derivatives.violation, 50 * self._rounding())
         if after_setback:  # It means ill-conditioning, where a small violation hides a long way.
             radius = max(radius, 1e-3 * self.problem.scale(self.residual))
-        if is_flat and np.count_nonzero(self.is_basic) < _FEW_BASIC:
-            size = self._polishing_size()
+        if is_flat and (basic := int(np.count_nonzero(self.is_basic))) < _FEW_BASIC:
+            size = int(1.25 * basic) + _FEWEST_NEWCOMERS
             return selection.working_set(
                 self.problem, self.is_basic, self.derivatives, size
             ), radius

@@ -37,7 +37,9 @@ def _solve_centred(problem: Problem, gram: Gram, memory: float, start: NDArray |
     with quiet_blas:
         screened = screen(problem, gram, beta, memory)
     point = Iterate(problem, gram, beta, screened.residual, memory)
-    finished = point.solve(screened.rows, screened.radius[0], _ACCURACIES[0])
+    # Rows that lie on the margin without being free take more accuracy to tell apart.
+    is_degenerate = len(screened.rows) > 100 + 1.3 * problem.count_free(beta)
+    finished = point.solve(screened.rows, screened.radius[0], _ACCURACIES[is_degenerate])
     history = _History(point.certify(), point.objective())
     history.setbacks += not finished
     while not _is_done(point, history):

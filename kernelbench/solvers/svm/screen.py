@@ -61,7 +61,7 @@ def screen(problem: Problem, gram: Gram, beta: NDArray, memory: float) -> Screen
         rows = selection.candidates(problem, beta, derivatives, radius[0], features is not None)
         if derivatives.violation <= 2 * tolerance or search.is_stuck:
             # Only a low rank leaves many more rows on the margin than are free.
-            is_flat = not features and len(rows) > _FEW_ROWS + 2 * problem.count_free(beta)
+            is_flat = not features and len(rows) > 2 * _FIRST_RANK + 2 * problem.count_free(beta)
             break
         by_cvxopt = costs.interior_point(len(rows), features)
         by_active_set = np.inf if features else costs.active_set(len(rows), rank // 2)
