@@ -67,10 +67,11 @@ def standardised_split(name: str, train_size: float = 0.8) -> list[NDArray]:
 def timed(
     call: Callable[..., Any], *arguments: Any, seconds: float = 1.0, pause: float = 0.15
 ) -> tuple[float, Any]:
-    """The best time of up to five calls that start within ``seconds``, and the last result."""
+    """The best time of up to five calls in about so many ``seconds``, and the last result."""
     time.sleep(pause)  # The previous library's idle threads spin for a while.
     times: list[float] = []
-    while len(times) < 5 and sum(times) < seconds:
+    # A first call pays for memory that the system has to find, so it is alone only if it is long.
+    while len(times) < 5 and sum(times) < seconds * (3 if len(times) == 1 else 1):
         start = time.perf_counter()
         result = call(*arguments)
         times.append(time.perf_counter() - start)

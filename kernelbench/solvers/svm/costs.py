@@ -7,7 +7,7 @@ CALL = 1.5e5
 #: Of one step of SMO, for each row.
 SMO_ROW = 0.35
 #: Of a floating-point operation in LAPACK.
-_FLOP = 0.015
+_FLOP = 0.01
 _ITERATIONS = 12
 
 
@@ -26,4 +26,4 @@ def active_set_step(rows: int, basic: int) -> float:
 
 def active_set(rows: int, basic: int) -> float:
     """From a poor start, at a step for each row, on working sets."""
-    return rows * active_set_step(min(rows, 3 * basic + 500), basic)
+    return 10 * CALL + rows * active_set_step(min(rows, 3 * basic + 500), basic)

@@ -21,7 +21,11 @@ from kernelbench.solvers.svm import costs, selection, smo
 from kernelbench.solvers.svm.problem import Derivatives, Problem
 
 #: SMO is close enough at this violation, relative to the problem's scale.
-TOLERANCE = 1e-4
+_CLOSE = 1e-4
+#: It goes closer if it has cost under this share of what cvxopt would, to save factorisations.
+_CLOSER, _CHEAP = 2e-6, 0.15
+#: It is never stopped while each pass cuts the violation to this share.
+_GOOD_PROGRESS = 0.3
 #: SMO may take this share of what the next step would.
 _PATIENCE = 0.7
 #: Rows in a working set, beside twice the free ones.
@@ -32,8 +36,8 @@ _SUBSET_GOAL = 0.1
 _IN_PLAY, _SHRINK_BELOW = 0.25, 0.6
 #: With fewer rows than this, shrinking saves nothing.
 _FEW_ROWS = 250
-#: The rank that is first suspected of K. It doubles each time that it proves too low.
-_FIRST_RANK = 64
+#: The rank that is suspected of K. It doubles each time that it proves too low.
+_FIRST_RANK, _LAST_RANK = 64, 512
 #: A direction of K that moves the residuals by less than this share does not count.
 _NEGLIGIBLE = 1e-2
 
@@ -53,30 +57,47 @@ def screen(problem: Problem, gram: Gram, beta: NDArray, memory: float) -> Screen
     """Bring one machine's ``beta`` near the optimum, in place."""
     residual = problem.y - gram.dot(beta)
     search = _Decomposition(_precision(problem, gram.diagonal, residual), memory)
-    features, rank = gram.features.shape[1] if isinstance(gram, FeatureGram) else None, _FIRST_RANK
+    features = gram.features.shape[1] if isinstance(gram, FeatureGram) else None
+    rank, closeness, last_violation = _FIRST_RANK, _CLOSE, np.inf
     while True:
         derivatives, span = problem.derivatives(beta, residual), problem.span(residual)
-        tolerance = max(TOLERANCE * problem.scale(residual), 1e-12 * span)
-        radius = np.array([max(derivatives.violation, tolerance)])
-        rows = selection.candidates(problem, beta, derivatives, radius[0], features is not None)
-        if derivatives.violation <= 2 * tolerance or search.is_stuck:
+        violation = derivatives.violation
+        tolerance = max(closeness * problem.scale(residual), 1e-12 * span)
+        radius = max(violation, tolerance)
+        rows = selection.candidates(problem, beta, derivatives, radius, features is not None)
+        by_cvxopt = costs.interior_point(len(rows), features)
+        by_active_set = costs.active_set(len(rows), rank // 2)
+        if features or rank > _LAST_RANK:
+            by_active_set = np.inf
+        if violation <= 2 * tolerance or search.is_stuck:
             # Only a low rank leaves many more rows on the margin than are free.
             is_flat = not features and len(rows) > 2 * _FIRST_RANK + 2 * problem.count_free(beta)
-            break
-        by_cvxopt = costs.interior_point(len(rows), features)
-        by_active_set = np.inf if features else costs.active_set(len(rows), rank // 2)
+            if (
+                is_flat
+                or closeness == _CLOSER
+                or search.spent + 10 * costs.CALL > _CHEAP * by_cvxopt
+            ):
+                break
+            closeness, last_violation, search.spent = _CLOSER, np.inf, 0.0
+            continue
+        is_going_well = violation < _GOOD_PROGRESS * last_violation
         search.allowed = _PATIENCE * min(by_cvxopt, by_active_set)
-        if search.spent < search.allowed:
-            progress.report(f"screening, violation {derivatives.violation / span:.0e}")
+        if closeness == _CLOSER:
+            search.allowed = _CHEAP * by_cvxopt
+        if search.spent < search.allowed or is_going_well:
+            progress.report(f"screening, violation {violation / span:.0e}")
             gram = search.advance(problem, gram, beta, residual, derivatives, tolerance)
-        elif by_cvxopt < by_active_set or _has_rank_below(rank, problem, gram, rows, residual):
-            is_flat = by_cvxopt >= by_active_set
+            last_violation = violation
+        elif closeness == _CLOSER or by_cvxopt < by_active_set:
+            is_flat = False
+            break
+        elif is_flat := _has_rank_below(rank, problem, gram, rows, residual):
             break
         else:
             rank *= 2
     if is_flat:
         rows = selection.working_set(problem, problem.is_free(beta), derivatives, _FIRST_RANK)
-    return Screened(rows, radius, residual, is_flat)
+    return Screened(rows, np.array([radius]), residual, is_flat)
 
 
 def _has_rank_below(
@@ -98,7 +119,7 @@ def screen_each(problem: Problem, gram: BlockGram, beta: NDArray) -> Screened:
     for share in (1.0, 0.0):
         values = (problem.y - residual) + share * problem.y
         spans = np.maximum.reduceat(values, starts[:-1]) - np.minimum.reduceat(values, starts[:-1])
-        tolerances = TOLERANCE * spans.clip(1e-8 * problem.span(residual), problem.span(residual))
+        tolerances = _CLOSE * spans.clip(1e-8 * problem.span(residual), problem.span(residual))
         steps = np.where(derivatives.violations > 3 * tolerances, 100 + 15 * sizes, 0)
         if steps.any():
             errors = residual - derivatives.levels[problem.groups]
@@ -118,7 +139,7 @@ def screen_each(problem: Problem, gram: BlockGram, beta: NDArray) -> Screened:
 def _precision(problem: Problem, diagonal: NDArray, residual: NDArray) -> Any:
     """Float32, unless its rounding of K would swamp the residuals."""
     largest, span = diagonal.max(), problem.span(residual)
-    strength = largest * (problem.upper - problem.lower).max() / span
+    strength = largest * (problem.upper - problem.lower).mean() / span
     in_range = 1e-10 < largest < 1e10 and 1e-6 < span < 1e6
     return np.float32 if in_range and 1e-4 < strength < 2e3 else np.float64
 
@@ -192,4 +213,4 @@ class _Decomposition:
         each = 100 + costs.SMO_ROW * n * errors.itemsize / 4
         # Between runs, rows are chosen again and the cost is counted.
         most_steps = int(max(3 * n, 4 * costs.CALL / each))
-        self.spent += each * smo.descend(matrix, beta, errors, *bounds, tolerance, most_steps)
+        self.spent += each * smo.descend(matrix, None, beta, errors, *bounds, tolerance, most_steps)

@@ -58,14 +58,23 @@ def _find_partner(
 
 
 @compiled
+def _fetch(matrix: NDArray, source: tuple[NDArray, NDArray], row: int) -> bool:
+    """From some rows of a stored matrix, less a constant, which would take float32's digits."""
+    values, rows = source
+    gather(values, rows[row : row + 1], rows, values[rows[0], rows[0]], matrix[row : row + 1])
+    return True
+
+
+@compiled
 def descend(
-    matrix: NDArray, beta: NDArray, residual: NDArray, lower: NDArray, upper: NDArray,
-    epsilon: float, starts: NDArray, tolerance: float, max_steps: int,
+    matrix: NDArray, source: tuple[NDArray, NDArray] | None, beta: NDArray, residual: NDArray,
+    lower: NDArray, upper: NDArray, epsilon: float, starts: NDArray, tolerance: float, max_steps: int,
 ) -> int:  # fmt: skip
     """Improve ``beta`` in place until no pair violates by more than ``tolerance``.
 
     ``residual`` has the matrix's dtype, and is overwritten. The groups, which begin at ``starts``,
-    take steps in turn. Returns the number of steps.
+    take steps in turn. With a ``source``, the matrix begins with only its diagonal and its first
+    row, and others are fetched when they are needed. Returns the number of steps.
     """
     n, n_groups, real = len(beta), len(starts) - 1, matrix.dtype.type
     row_mask = np.int32(2 ** int(np.ceil(np.log2(n))) - 1)
@@ -79,23 +88,27 @@ def descend(
             flat += real(_FLAT_CURVATURE * (matrix[k, k] + matrix[0, 0] - 2 * matrix[0, k]) / n)
     flat = real(max(flat, 1e-30))
     i, j, step, idle = np.int32(0), np.int32(0), 0.0, 0
-    levels = np.zeros(n_groups, matrix.dtype)
+    levels, is_fetched = np.zeros(n_groups, matrix.dtype), np.zeros(n, np.bool_)
     for steps in range(max_steps):
         group = steps % n_groups
         up, down = ups[group], downs[group]
         i = _step_and_find_steepest(
             residual, real(step), matrix[i], matrix[j], up, levels[group], row_mask
         )
+        if source is not None and not is_fetched[i]:
+            is_fetched[i] = _fetch(matrix, source, i)
         level = residual[i] + up[i]
         j, violation = _find_partner(
             residual, down, level, matrix[i], half_diagonal, half_diagonal[i], flat, row_mask
         )
         gain = level - (residual[j] + down[j])
         if violation <= tolerance or not gain > 0:
-            step, idle = 0.0, idle + 1
+            j, step, idle = i, 0.0, idle + 1
             if idle == n_groups:
                 return steps
             continue
+        if source is not None and not is_fetched[j]:
+            is_fetched[j] = _fetch(matrix, source, j)
         levels[group], idle = level, 0
         # With ε > 0 the objective has a kink at 0, where a step must stop.
         ceiling = 0.0 if epsilon > 0 and beta[i] < 0 else upper[i]
@@ -119,13 +132,14 @@ def descend_each(
 
     ``work`` can hold the largest machine's matrix, and sets the precision.
     """
-    for machine in range(len(tolerances)):
+    for machine in np.flatnonzero(max_steps):
         own_starts = starts[machine * width : (machine + 1) * width + 1]
         own = slice(own_starts[0], own_starts[-1])
         matrix, first = block_at(work, 0, own.stop - own.start), rows[own.start]
-        # A constant in K makes no difference to a step, and would take float32's digits.
-        gather(values, rows[own], rows[own], values[first, first], matrix)
+        _fetch(matrix, (values, rows[own]), np.int32(0))
+        for k, row in enumerate(rows[own]):
+            matrix[k, k] = values[row, row] - values[first, first]
         descend(
-            matrix, beta[own], errors[own].astype(work.dtype), lower[own], upper[own],
-            epsilon, own_starts - own.start, tolerances[machine], max_steps[machine],
+            matrix, (values, rows[own]), beta[own], errors[own].astype(work.dtype), lower[own],
+            upper[own], epsilon, own_starts - own.start, tolerances[machine], max_steps[machine],
         )  # fmt: skip
