@@ -103,6 +103,7 @@ def race(cases: list[tuple[str, str, float]], epsilon: float, gamma: float | Non
     ratios = []
     # intelex brings its own threads and maths libraries, so it has its own process.
     with multiprocessing.get_context("spawn").Pool(1) as other_process:
+        other_process.apply(measure, ("sklearnex.svm", CASES[0], epsilon, gamma))  # Wait for it.
         for case in cases:
             found = [
                 measure(library, case, epsilon, gamma) for library in ("kernelbench", "sklearn.svm")

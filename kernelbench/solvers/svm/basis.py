@@ -1,5 +1,6 @@
 """From a kernel and training rows to a Gram matrix, and from coefficients to a fitted function."""
 
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from kernelbench.solvers.svm.functions import (
     KernelExpansion,
     LinearFunction,
 )
+from kernelbench.solvers.threads import torch_threads
 
 #: With this many columns an entry costs more to compute again than to keep.
 _WIDE = 200
@@ -95,7 +97,8 @@ def _gram(kernel: Kernel, x: Rows, budget: float, reused: bool) -> tuple[Gram, f
     if (reused or x.shape[1] >= _WIDE or len(x) <= _FEW) and size <= budget / 2:
         # Only a known formula can be relied on to be symmetric.
         write = fill_symmetric if kernel.is_known_definite and len(x) > _FEW else fill
-        with torch.no_grad():
+        is_tiny = len(x) <= _FEW and x.shape[1] < _WIDE
+        with torch.no_grad(), torch_threads(1) if is_tiny else nullcontext():
             matrix = write(zeros(len(x), len(x)), kernel.bind(Pairs(x, x)))
         return StoredGram(matrix.numpy()), budget - size
     return KernelGram(kernel, x), budget

@@ -19,7 +19,7 @@ _EPS = float(np.finfo(np.float64).eps)
 #: interpreter lock back and forth, which is slower than taking turns.
 _MOSTLY_PYTHON_ROWS, _ONE_AT_A_TIME = 250, Lock()
 #: Below this many rows, waking BLAS's threads beside torch's costs more than it saves.
-_THREADED_ROWS = 1200
+_THREADED_ROWS = 800
 
 
 def rounding_errors(

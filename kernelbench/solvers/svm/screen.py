@@ -148,7 +148,7 @@ def _precision(problem: Problem, diagonal: NDArray, residual: NDArray) -> Any:
 class _Decomposition:
     """SMO at any size: pick a subset of the rows, improve it, and update the other residuals.
 
-    The subset is the rows still in play if those are few (shrinking), or else the worst violators
+    The subset is the rows still in play if those are few (shrinking), or else some violators
     (a working set). A subset that is small enough is stored and given to SMO.
     """
 

@@ -38,15 +38,22 @@ def candidates(
 
 
 def working_set(problem: Problem, kept: NDArray, derivatives: Derivatives, size: int) -> NDArray:
-    """The rows marked as ``kept``, if they fit, and those that most want to rise and to fall."""
+    """The rows marked as ``kept``, if they fit, and rows that want to rise and to fall.
+
+    If many do, they are sampled evenly. The worst are alike, so moving a few would settle them all.
+    """
     chosen = kept.copy()
     if np.count_nonzero(chosen) > 0.8 * size:
         chosen[:] = False
     each = min((size - int(np.count_nonzero(chosen))) // 2, len(kept) - 1)
     for reluctance in (-derivatives.up, derivatives.down):
         reluctance = np.where(chosen, np.inf, reluctance)
-        keenest = np.argpartition(reluctance, each)[:each]
-        chosen[keenest[reluctance[keenest] < np.inf]] = True
+        (keen,) = np.nonzero(reluctance < 0)
+        if len(keen) > each:
+            chosen[keen[np.arange(each) * len(keen) // each]] = True
+        else:
+            nearest = np.argpartition(reluctance, each)[:each]
+            chosen[nearest[reluctance[nearest] < np.inf]] = True
     return _completed(problem, derivatives, chosen)
 
 
@@ -61,10 +68,11 @@ def _choose_next(chosen: NDArray, up: NDArray, down: NDArray, starts: NDArray) -
     for group in range(len(starts) - 1):
         riser, faller, highest, lowest, is_empty = -1, -1, -np.inf, np.inf, True
         for row in range(starts[group], starts[group + 1]):
-            is_empty &= not chosen[row]
-            if up[row] > highest and not chosen[row]:
+            is_open = not chosen[row]
+            is_empty &= is_open
+            if (up[row] > highest) & is_open:
                 riser, highest = row, up[row]
-            if down[row] < lowest and not chosen[row]:
+            if (down[row] < lowest) & is_open:
                 faller, lowest = row, down[row]
         for row in (riser, faller, starts[group] if is_empty and riser == faller else -1):
             if row >= 0:

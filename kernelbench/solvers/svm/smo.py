@@ -68,7 +68,8 @@ def _fetch(matrix: NDArray, source: tuple[NDArray, NDArray], row: int) -> bool:
 @compiled
 def descend(
     matrix: NDArray, source: tuple[NDArray, NDArray] | None, beta: NDArray, residual: NDArray,
-    lower: NDArray, upper: NDArray, epsilon: float, starts: NDArray, tolerance: float, max_steps: int,
+    lower: NDArray, upper: NDArray, epsilon: float, starts: NDArray,
+    tolerance: float, max_steps: int,
 ) -> int:  # fmt: skip
     """Improve ``beta`` in place until no pair violates by more than ``tolerance``.
 
