@@ -61,6 +61,8 @@ def transposed_times_vector(matrix: NDArray, vector: NDArray) -> NDArray:
 @compiled
 def combine_rows(matrix: NDArray, rows: NDArray, weights: NDArray, wanted: NDArray) -> NDArray:
     """(weights @ matrix[rows])[wanted]"""
+    if not len(wanted):
+        return np.zeros(0)
     used = np.flatnonzero(weights)
     low, high = (wanted.min(), wanted.max())
     if 4 * len(wanted) > high - low:

@@ -1,5 +1,7 @@
 """One machine's β as it improves, with its residuals and the two ways to improve it."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -42,36 +44,45 @@ class Iterate:
         #: The β that the residuals are of, and how far it has moved since they were computed anew.
         self._certified: NDArray | None = None
         self._drift = 0.0
+        #: The rows that were last improved, whose residuals are already up to date.
+        self._is_current = np.zeros(len(beta), bool)
 
     def solve(self, rows: NDArray, radius: float, accuracy: float) -> bool:
         """Improve these rows with cvxopt, and tell whether polishing finished."""
-        problem, beta = self.problem, self.beta
-        if self._certified is None:
-            self.residual[rows] = problem.y[rows] - self.gram.dot(beta, rows)
-        gram = self.gram.subset(rows)
-        if isinstance(gram, FeatureGram) and len(rows) > 2 * gram.features.shape[1] + 50:
-            reduced = self._reduced(rows, gram)
-        else:
-            reduced = self._reduced(rows := self._within_capacity(rows))
-        span = problem.span(self.residual)
-        return self._accept(rows, reduced.solved(np.array([radius]), span, accuracy))
+        gram: Any = self.gram.subset(rows)
+        if not (isinstance(gram, FeatureGram) and len(rows) > 2 * gram.features.shape[1] + 50):
+            rows = self._within_capacity(rows)
+            gram = DenseBlocks(self.gram.subset(rows).matrix())
+        if self._certified is None:  # So far no residual is exact.
+            held = self.beta.copy()
+            held[rows] = 0
+            model = self.gram.dot(held, rows) + gram.dot(self.beta[rows])
+            self.residual[rows] = self.problem.y[rows] - model
+        reduced, span = self._reduced(rows, gram), self.problem.span(self.residual)
+        return self._accept(rows, reduced, reduced.solved(np.array([radius]), span, accuracy))
 
     def polish(self) -> bool:
         """Let the violators in by active-set steps alone, and tell whether those finished."""
         size = min(self._polishing_size(), self._capacity)
         rows = selection.working_set(self.problem, self.is_basic, self.derivatives, size)
-        reduced, time = self._reduced(rows), 3 * costs.interior_point(len(rows))
+        reduced = self._reduced(rows, DenseBlocks(self.gram.subset(rows).matrix()))
+        time = 3 * costs.interior_point(len(rows))
         with quiet_blas:
-            return self._accept(rows, reduced.polished(reduced.beta, self.is_basic[rows], time))
+            return self._accept(
+                rows, reduced, reduced.polished(reduced.beta, self.is_basic[rows], time)
+            )
 
     def certify(self) -> Solution:
-        before, self._certified = self._certified, self.beta.copy()
-        if before is not None:
-            self._drift += np.abs(self.beta - before).sum()
-            self._set_residual(self.residual - self.gram.dot(self.beta - before))
-        if before is None or self._needs_fresh_residual():
+        others, residual = np.flatnonzero(~self._is_current), self.residual.copy()
+        if self._certified is None:
+            residual[others] = self.problem.y[others] - self.gram.dot(self.beta, others)
+        else:
+            residual[others] -= self.gram.dot(self.beta - self._certified, others)
+        self._set_residual(residual)
+        if self._needs_fresh_residual():
             self._set_residual(self.problem.y - self.gram.dot(self.beta))
             self._drift = 0.0
+        self._certified = self.beta.copy()
         return self.problem.certificate(self._certified, self.residual)
 
     def undecided(self, after_setback: bool, is_flat: bool = False) -> tuple[NDArray, float]:
@@ -119,8 +130,7 @@ class Iterate:
         by_cvxopt = costs.interior_point(len(self.undecided(False)[0]), self._features)
         return by_active_set < by_cvxopt and size <= self._capacity
 
-    def _reduced(self, rows: NDArray, gram: ExplicitGram | None = None) -> Reduced:
-        gram = gram or DenseBlocks(self.gram.subset(rows).matrix())
+    def _reduced(self, rows: NDArray, gram: ExplicitGram) -> Reduced:
         rounding = np.array([self._rounding()])
         return Reduced.of(self.problem, self.beta, rounding, rows, gram, self.residual[rows])
 
@@ -131,9 +141,12 @@ class Iterate:
         derivatives = part.derivatives(beta, self.residual[rows])
         return rows[selection.working_set(part, part.is_free(beta), derivatives, self._capacity)]
 
-    def _accept(self, rows: NDArray, polished: Polished) -> bool:
-        self.is_basic[:] = False
+    def _accept(self, rows: NDArray, reduced: Reduced, polished: Polished) -> bool:
+        self._drift += np.abs(polished.beta - reduced.beta).sum()
+        self.is_basic[:] = self._is_current[:] = False
         self.beta[rows], self.is_basic[rows], finished = polished
+        self.residual = self.residual.copy()  # A solution holds the last one.
+        self.residual[rows], self._is_current[rows] = reduced.residual_at(polished.beta), True
         return finished
 
     def _set_residual(self, residual: NDArray) -> None:

@@ -79,10 +79,12 @@ class Reduced:
         """By the active-set method, from ``beta``."""
         assert isinstance(self.gram, DenseBlocks)
         errors = self.rounding, self.slack
-        return polish(self.problem, self.gram, beta, self._residual(beta), is_basic, *errors, time)
+        return polish(
+            self.problem, self.gram, beta, self.residual_at(beta), is_basic, *errors, time
+        )
 
-    def _residual(self, beta: NDArray) -> NDArray:
+    def residual_at(self, beta: NDArray) -> NDArray:
         return self.residual - self.gram.dot(beta - self.beta)
 
     def _violation(self, beta: NDArray) -> float:
-        return self.problem.derivatives(beta, self._residual(beta)).violation
+        return self.problem.derivatives(beta, self.residual_at(beta)).violation

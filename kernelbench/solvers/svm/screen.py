@@ -36,8 +36,9 @@ _SUBSET_GOAL = 0.1
 _IN_PLAY, _SHRINK_BELOW = 0.25, 0.6
 #: With fewer rows than this, shrinking saves nothing.
 _FEW_ROWS = 250
+
 #: The rank that is suspected of K. It doubles each time that it proves too low.
-_FIRST_RANK, _LAST_RANK = 64, 512
+_FIRST_RANK, _LAST_RANK = 64, 256
 #: A direction of K that moves the residuals by less than this share does not count.
 _NEGLIGIBLE = 1e-2
 
@@ -170,7 +171,10 @@ class _Decomposition:
             gram = StoredGram(gram.matrix(self.dtype))
             self._descend(problem, gram.values, beta, residual, derivatives, tolerance)
         else:
-            goal = max(tolerance, _SUBSET_GOAL * derivatives.violation)
+            # On a few rows, steps cost less than choosing the rows again.
+            goal = max(
+                tolerance, _SUBSET_GOAL * derivatives.violation * (len(rows) > 2 * _FEW_ROWS)
+            )
             part = problem.restricted(rows, beta)
             beta[rows] = self._improved(part, gram.subset(rows), beta[rows], residual[rows], goal)
         change = beta - before
