@@ -18,6 +18,7 @@ nav:
   - index.md
   - kernels.md
   - svm.md
+  - svm-dual.md
   - gp.md
   - mkl.md
   - time-series.md

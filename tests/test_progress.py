@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import kernelbench as kb
 from kernelbench import progress
-from kernelbench.solvers import threads
+from kernelbench.linalg import threads
 
 
 class Terminal(io.StringIO):

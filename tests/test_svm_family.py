@@ -90,9 +90,12 @@ def test_an_infeasible_nu_is_told_the_largest_feasible(rng):
 
 
 def test_a_nu_that_leaves_no_margin_is_named(rng):
-    X, y = rng.normal(size=(200, 2)), rng.integers(2, size=200)
-    with pytest.raises(kb.NotCertifiedError, match=r"no margin.*Raise nu"):
-        kb.NuSVC("linear", nu=0.1).fit(X, y)
+    X = rng.normal(size=(200, 2))
+    with pytest.warns(UserWarning, match=r"no margin.*was raised to"):
+        model = kb.NuSVC("linear", nu=0.1).fit(X, y := X[:, 0] > rng.normal(size=200))
+    assert_allclose(model.coef_, kb.NuSVC("linear", model.nu_).fit(X, y).coef_)
+    with pytest.raises(kb.NotCertifiedError, match="No feasible nu"):
+        kb.NuSVC().fit([[0], [0], [1], [1]], [0, 1, 0, 1])
     with pytest.raises(kb.NotCertifiedError, match="origin"):
         kb.OneClassSVM("linear", nu=0.1).fit(X)
 

@@ -13,7 +13,7 @@ from numba.extending import register_jitable
 #: All of fastmath, which lets sums vectorise, except its promise that there are no infinities.
 _FAST = {"contract", "reassoc", "nsz", "arcp"}
 
-_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: Any = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 compiled: Callable[[Any], Any] = numba.njit(**_OPTIONS, fastmath=_FAST)
 #: For arithmetic whose order matters, such as a difference that must come out as exactly 0.

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from kernelbench.linalg import blas, triangles
 from kernelbench.linalg.cholesky import cholesky_in_place
 from kernelbench.linalg.compiled import compiled
+from kernelbench.linalg.rows import dense_products
 from kernelbench.linalg.shifted import ShiftedCholesky
+from kernelbench.linalg.threads import for_kernel_values
 from kernelbench.linalg.vectors import add_multiple, times_vector, transposed_times_vector
 
 #: Applies (K + diag(shift))⁻¹ to a vector. It is valid until the next is asked for.
@@ -67,7 +69,8 @@ class FeatureGram:
 
     def matrix(self, dtype: Any = np.float64) -> NDArray:
         features = torch.from_numpy(self.features.astype(dtype, copy=False))
-        return (features @ features.T).numpy()
+        with for_kernel_values(len(features) ** 2, features.shape[1]):
+            return dense_products(features, features.clone()).numpy()  # NumPy's AAᵀ is slower.
 
     def dot(self, beta: NDArray, rows: NDArray | None = None, dtype: Any = np.float64) -> NDArray:
         features = self.features if rows is None else self.features[rows]

@@ -11,6 +11,7 @@ from kernelbench.linalg.compiled import compiled
 from kernelbench.linalg.explicit import DenseBlocks, block_at
 from kernelbench.linalg.pairs import BlockKernel, Pairs
 from kernelbench.linalg.rows import Rows
+from kernelbench.linalg.threads import for_kernel_values
 from kernelbench.linalg.tiles import Block, Index, fill, multiply
 from kernelbench.linalg.vectors import add_multiple, combine_rows, gather
 
@@ -47,12 +48,14 @@ class KernelGram:
 
     def matrix(self, dtype: Any = np.float64) -> NDArray:
         out = torch.from_numpy(np.empty((len(self.diagonal),) * 2, dtype))
-        return fill(out, self._blocks_with(self, dtype)).numpy()
+        with for_kernel_values(out.numel(), self._x.shape[1]):
+            return fill(out, self._blocks_with(self, dtype)).numpy()
 
     def dot(self, beta: NDArray, rows: NDArray | None = None, dtype: Any = np.float64) -> NDArray:
         target, used = self if rows is None else self.subset(rows), np.flatnonzero(beta)
-        block = target._blocks_with(self.subset(used), dtype)
-        return multiply(block, len(target.diagonal), torch.from_numpy(beta[used])).numpy()
+        with for_kernel_values(len(target.diagonal) * len(used), self._x.shape[1]):
+            block = target._blocks_with(self.subset(used), dtype)
+            return multiply(block, len(target.diagonal), torch.from_numpy(beta[used])).numpy()
 
     def _blocks_with(self, other: "KernelGram", dtype: Any) -> Block:
         block = self._block(dtype)

@@ -7,11 +7,14 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+from kernelbench.linalg.threads import is_on_one_core
 from kernelbench.linalg.tiles import ALL, Block, Index
 
 _ALWAYS_DENSE_ENTRIES = 2**20
 #: Above this share of non-zeros a dense matrix product beats a sparse one.
 _DENSE_SHARE = 0.02
+#: With fewer entries, converting to NumPy costs more than its product saves.
+_SMALL_PRODUCT = 20_000
 
 
 class SparseRows:
@@ -90,9 +93,15 @@ def inner_products(x: Rows, y: Rows, dtype: torch.dtype = torch.float64) -> Bloc
         return lambda rows, columns: _sparse_by_dense(take_rows(x, rows), take_rows(y, columns))
     left = x.to(dtype)
     right = left if y is x else y.to(dtype)
-    return lambda rows, columns: torch.nn.functional.linear(
-        take_rows(left, rows), take_rows(right, columns)
-    )
+    return lambda rows, columns: dense_products(take_rows(left, rows), take_rows(right, columns))
+
+
+def dense_products(a: Tensor, b: Tensor) -> Tensor:
+    """``a @ b.T``, by OpenBLAS where possible: on AMD processors it is twice as fast as torch."""
+    is_plain = a.is_cpu and not (a.requires_grad or b.requires_grad)
+    if is_plain and len(a) * len(b) > _SMALL_PRODUCT and is_on_one_core():
+        return torch.from_numpy(a.numpy() @ b.numpy().T)
+    return torch.nn.functional.linear(a, b)
 
 
 def _sparse_by_dense(x: Any, y: Any) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from kernelbench import progress
+from kernelbench.linalg.threads import map_in_threads, worker_count
 
 Index: TypeAlias = slice | Tensor
 #: Computes ``K[rows, columns]`` as a new tensor, which the caller may overwrite.
@@ -17,6 +18,8 @@ Block: TypeAlias = Callable[[Index, Index], Tensor]
 ALL = slice(None)
 #: Large enough to hide torch's overhead per call, small enough to stay in the processor's cache.
 TILE_ENTRIES = 2**19
+#: Fewer entries than this do not repay starting a thread.
+_THREAD_ENTRIES = 2**21
 #: A GPU needs far more work to hide each call.
 _GPU_TILE_SIDE = 2048
 
@@ -71,11 +74,27 @@ def _triangle(n: int, width: int, height: int) -> Iterator[tuple[slice, slice]]:
             yield slice(columns.start + rows.start, columns.start + rows.stop), columns
 
 
-@torch.no_grad()
+def _for_each_tile(
+    visit: Callable[[slice, slice], object], n_rows: int, n_columns: int, on_cpu: bool
+) -> None:
+    """With many tiles each thread takes a band of rows, so that a tile never changes cores."""
+
+    @torch.no_grad()
+    def visit_band(band: slice) -> None:
+        for rows, columns in tiles(band.stop - band.start, n_columns, on_cpu):
+            visit(slice(band.start + rows.start, band.start + rows.stop), columns)
+
+    count = worker_count(n_rows * n_columns // _THREAD_ENTRIES) if on_cpu else 1
+    map_in_threads(visit_band, list(spans(n_rows, -(-n_rows // count))))
+
+
 def fill(out: Tensor, block: Block) -> Tensor:
     """Write the whole matrix behind ``block`` into ``out``."""
-    for rows, columns in tiles(len(out), out.shape[1], out.is_cpu):
+
+    def write(rows: slice, columns: slice) -> None:
         out[rows, columns] = block(rows, columns)
+
+    _for_each_tile(write, len(out), out.shape[1], out.is_cpu)
     return out
 
 
@@ -88,13 +107,15 @@ def fill_symmetric(out: Tensor, block: Block) -> Tensor:
     return out
 
 
-@torch.no_grad()
 def multiply(block: Block, n_rows: int, weights: Tensor) -> Tensor:
     """The matrix behind ``block`` times a vector or a matrix, without ever holding it."""
     out = weights.new_zeros(n_rows, *weights.shape[1:])
-    for rows, columns in tiles(n_rows, len(weights), weights.is_cpu):
+
+    def add(rows: slice, columns: slice) -> None:
         values = block(rows, columns)
         out[rows].add_(values @ weights[columns].to(values.dtype))
+
+    _for_each_tile(add, n_rows, len(weights), weights.is_cpu)
     return out
 
 

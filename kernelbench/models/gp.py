@@ -22,6 +22,7 @@ from kernelbench.kernels.expressions import as_kernel
 from kernelbench.kernels.sample import Sample
 from kernelbench.kernels.stationary import Matern
 from kernelbench.linalg.rows import Rows, SparseRows, as_rows, as_tensor
+from kernelbench.linalg.threads import for_factorising
 from kernelbench.linalg.tiles import ALL
 from kernelbench.models import validation
 from kernelbench.solvers.gp import fitting, means, warps
@@ -30,7 +31,6 @@ from kernelbench.solvers.gp.export import ExactModel
 from kernelbench.solvers.gp.likelihoods import ConstantNoise, GaussianNoise, PerRowNoise
 from kernelbench.solvers.gp.mixture import Noise
 from kernelbench.solvers.gp.posterior import Posterior, Predictive
-from kernelbench.solvers.threads import for_factorising
 
 
 class GPRegressor(RegressorMixin, validation.KernelEstimator):

@@ -190,7 +190,7 @@ _SEARCH = _attributes("best_estimator best_params best_score best_index cv_resul
 SCHEMAS: dict[str, tuple[Any, dict[str, Any]]] = {
     "SVC": (SVC, _SVC),
     "SVR": (SVR, _SVR),
-    "NuSVC": (NuSVC, _SVC),
+    "NuSVC": (NuSVC, _SVC | _attributes("nu")),
     "NuSVR": (NuSVR, _SVR),
     "OneClassSVM": (OneClassSVM, _SVM),
     "MKLClassifier": (MKLClassifier, _SVC | _attributes("weights")),

@@ -14,9 +14,9 @@ import pandas as pd
 from scipy.special import ndtri
 
 from kernelbench import files, progress
+from kernelbench.linalg.threads import one_core
 from kernelbench.models import validation
 from kernelbench.models.folds import FoldPolicy, Split
-from kernelbench.solvers.threads import one_core
 from kernelbench.study import metrics, selection
 from kernelbench.study.comparison import Comparison
 from kernelbench.study.fold import Fitted, Fold

@@ -1,5 +1,7 @@
 """The machines whose parameter is ν, a share of the rows: NuSVC, NuSVR and OneClassSVM."""
 
+import warnings
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -37,7 +39,13 @@ class NuSVC(Classifier):
         At most this share of the rows violate the margin, and at least this share are support
         vectors. It cannot exceed twice the smaller class's share of any pair of classes.
     decision_function_shape, memory_mb
-        As in ``SVC``, whose attributes it also has. To weight classes, weight their rows.
+        As in ``SVC``. To weight classes, weight their rows.
+
+    Attributes
+    ----------
+    nu_ : float
+        The value used. A ``nu`` that leaves no margin is raised, with a warning. The other
+        attributes are those of ``SVC``.
 
     Examples
     --------
@@ -67,13 +75,18 @@ class NuSVC(Classifier):
     def _solve(
         self, task: Any, machines: Machines, budget: float, splits: Any = None
     ) -> dict[str, Any]:
-        try:
-            return super()._solve(task, machines, budget)
-        except NotCertifiedError as error:
-            raise NotCertifiedError(
-                f"With nu={self.nu:g} there is no margin, or one too thin to certify in float64: "
-                "more than that share of the rows overlap. Raise nu, or use a more flexible kernel."
-            ) from error
+        reason = (
+            f"With nu={self.nu:g} there is no margin, or one too thin to certify in float64, since "
+            "more than that share of the rows overlap."
+        )
+        for nu in np.linspace(self.nu, task.largest_nus().min(), 5).tolist():
+            with suppress(NotCertifiedError):
+                posed = machines if nu == self.nu else task.machines(nu)
+                attributes = super()._solve(task, posed, budget)
+                if nu != self.nu:
+                    warnings.warn(f"{reason} It was raised to {nu:.3g}.", stacklevel=4)
+                return attributes | {"nu_": nu}
+        raise NotCertifiedError(f"{reason} No feasible nu has one: use a more flexible kernel.")
 
 
 class NuSVR(Regressor):

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from kernelbench.linalg.copies import projection
+from kernelbench.linalg.threads import map_in_threads, worker_count
 from kernelbench.models.folds import Split
 from kernelbench.models.svm.tasks import ClassificationTask, class_pairs
 from kernelbench.solvers.svm import Problem, Solution
 from kernelbench.solvers.svm.basis import Basis
 from kernelbench.solvers.svm.batches import Machines, solve_machines
-from kernelbench.solvers.threads import map_in_threads, worker_count
 
 _FOLDS = 5
 #: A sigmoid always rises, if only by this over the spread of the values, so that order is kept.

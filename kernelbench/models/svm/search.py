@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 from kernelbench import progress
 from kernelbench.kernels.banks import width_ladder
 from kernelbench.kernels.sample import weighted_spread
+from kernelbench.linalg.threads import map_in_threads, worker_count
 from kernelbench.models import ranges, validation
 from kernelbench.models.folds import FoldPolicy, Split
 from kernelbench.models.svm.base import memory_budget
@@ -30,7 +31,6 @@ from kernelbench.models.svm.tasks import (
 )
 from kernelbench.solvers.svm import NotCertifiedError
 from kernelbench.solvers.svm.path import GridPoint, solve_path
-from kernelbench.solvers.threads import map_in_threads, worker_count
 
 _FORWARDED = {
     *("kernel_", "support_", "support_vectors_", "n_support_", "dual_coef_", "intercept_"),

@@ -232,9 +232,12 @@ class ClassificationTask(Task):
 class NuClassificationTask(ClassificationTask):
     """Each class of a machine is a group, and their intercepts are b ∓ ρ for a margin ρ."""
 
+    def largest_nus(self) -> NDArray:
+        weights = self._pair_weights()
+        return 2 * weights.min(1) / weights.sum(1)
+
     def machines(self, nu: float) -> Machines:
-        weights = np.bincount(self.sample.y, self.sample.weights)[self.pairs]
-        largest = 2 * weights.min(1) / weights.sum(1)
+        largest = self.largest_nus()
         if nu > largest.min() * (1 + 1e-14):
             pair = self.classes[np.sort(self.pairs[largest.argmin()])].tolist()
             raise ValueError(
@@ -243,10 +246,13 @@ class NuClassificationTask(ClassificationTask):
                 f"classes {pair[0]!r} and {pair[1]!r}."
             )
         rows, sides, costs = self._by_side(1.0)
-        totals = np.outer(nu * weights.sum(1), [0.5, -0.5]).ravel()
+        totals = np.outer(nu * self._pair_weights().sum(1), [0.5, -0.5]).ravel()
         return self._paired(
             self._machines(rows, np.zeros(len(rows)), costs, groups=sides, totals=totals, width=2)
         )
+
+    def _pair_weights(self) -> NDArray:
+        return np.bincount(self.sample.y, self.sample.weights)[self.pairs]
 
     def _intercepts_and_scales(self, solution: Solution) -> tuple[NDArray, NDArray]:
         """Dividing by ρ puts the margins at ±1."""

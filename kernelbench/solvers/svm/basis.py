@@ -1,6 +1,5 @@
 """From a kernel and training rows to a Gram matrix, and from coefficients to a fitted function."""
 
-from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from kernelbench.linalg.explicit import FeatureGram
 from kernelbench.linalg.gram import Gram, KernelGram, StoredGram
 from kernelbench.linalg.pairs import Pairs
 from kernelbench.linalg.rows import Rows, SparseRows, as_tensor, take_rows
+from kernelbench.linalg.threads import for_kernel_values
 from kernelbench.linalg.tiles import fill, fill_symmetric, zeros
 from kernelbench.solvers.svm.definite import CHECKED_ROWS, Projection, is_semi_definite
 from kernelbench.solvers.svm.functions import (
@@ -23,7 +23,6 @@ from kernelbench.solvers.svm.functions import (
     KernelExpansion,
     LinearFunction,
 )
-from kernelbench.solvers.threads import torch_threads
 
 #: With this many columns an entry costs more to compute again than to keep.
 _WIDE = 200
@@ -97,8 +96,7 @@ def _gram(kernel: Kernel, x: Rows, budget: float, reused: bool) -> tuple[Gram, f
     if (reused or x.shape[1] >= _WIDE or len(x) <= _FEW) and size <= budget / 2:
         # Only a known formula can be relied on to be symmetric.
         write = fill_symmetric if kernel.is_known_definite and len(x) > _FEW else fill
-        is_tiny = len(x) <= _FEW and x.shape[1] < _WIDE
-        with torch.no_grad(), torch_threads(1) if is_tiny else nullcontext():
+        with torch.no_grad(), for_kernel_values(len(x) ** 2, x.shape[1]):
             matrix = write(zeros(len(x), len(x)), kernel.bind(Pairs(x, x)))
         return StoredGram(matrix.numpy()), budget - size
     return KernelGram(kernel, x), budget

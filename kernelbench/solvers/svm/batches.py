@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from kernelbench import progress
 from kernelbench.linalg.explicit import FeatureGram
 from kernelbench.linalg.gram import BlockGram, Gram, StoredGram
+from kernelbench.linalg.threads import map_in_threads, worker_count
 from kernelbench.linalg.vectors import transposed_times_vector
 from kernelbench.solvers.svm.machine import solve
 from kernelbench.solvers.svm.problem import Problem, Solution
 from kernelbench.solvers.svm.rounds import solve_together
-from kernelbench.solvers.threads import map_in_threads, worker_count
 
 #: A batch stores K on two sets of classes, each of about this many rows.
 _SET_ROWS = 1200

@@ -25,5 +25,5 @@ def active_set_step(rows: int, basic: int) -> float:
 
 
 def active_set(rows: int, basic: int) -> float:
-    """From a poor start, at a step for each row, on working sets."""
-    return 10 * CALL + rows * active_set_step(min(rows, 3 * basic + 500), basic)
+    """From a poor start, at a step or two for each row, on working sets."""
+    return 10 * CALL + 1.5 * rows * active_set_step(min(rows, 3 * basic + 500), basic)

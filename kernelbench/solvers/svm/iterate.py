@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from kernelbench.linalg.explicit import DenseBlocks, ExplicitGram, FeatureGram
 from kernelbench.linalg.gram import Gram
+from kernelbench.linalg.threads import quiet_blas
 from kernelbench.solvers.svm import costs, selection
 from kernelbench.solvers.svm.polish import Polished
 from kernelbench.solvers.svm.problem import TARGET_GAP, Problem, Solution
 from kernelbench.solvers.svm.reduced import Reduced, rounding_errors
-from kernelbench.solvers.threads import quiet_blas
 
 #: Polishing takes in the violators and a few times as many rows near the margin, within these.
 _FEWEST_NEWCOMERS, _MOST_NEWCOMERS = 100, 500

@@ -1,6 +1,5 @@
 """Solving one machine, and refusing a solution that cannot be certified."""
 
-from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -11,21 +10,16 @@ from kernelbench.linalg.gram import Gram
 from kernelbench.solvers.svm.linear import solve_linear
 from kernelbench.solvers.svm.problem import WORST_GAP, NotCertifiedError, Problem, Solution
 from kernelbench.solvers.svm.rounds import solve_in_rounds
-from kernelbench.solvers.threads import torch_threads
-
-#: With fewer rows, sharing kernel values among cores gains nothing, and stalls if one is busy.
-_SHARED_ROWS = 2000
 
 
 def solve(problem: Problem, gram: Gram, memory: float, start: NDArray | None = None) -> Solution:
     """The certified solution. ``memory`` is in bytes."""
     if np.isinf(problem.upper).any():
         return _hard_margin(problem, gram, memory)
-    with torch_threads(1) if len(problem) < _SHARED_ROWS else nullcontext():
-        if isinstance(gram, FeatureGram):
-            solution = solve_linear(problem, gram, memory, start)
-        else:
-            solution = solve_in_rounds(problem, gram, memory, start)
+    if isinstance(gram, FeatureGram):
+        solution = solve_linear(problem, gram, memory, start)
+    else:
+        solution = solve_in_rounds(problem, gram, memory, start)
     if not solution.gap <= WORST_GAP:
         raise NotCertifiedError(
             f"The SVM could not be certified in float64 (relative duality gap {solution.gap:.1e}). "

@@ -18,10 +18,10 @@ from kernelbench import progress
 from kernelbench.linalg.bordered import BorderedSystem
 from kernelbench.linalg.explicit import DenseBlocks
 from kernelbench.linalg.gram import Gram
+from kernelbench.linalg.threads import quiet_blas
 from kernelbench.solvers.svm.bank import KernelBank
 from kernelbench.solvers.svm.batches import Machines, solve_machines
 from kernelbench.solvers.svm.problem import NotCertifiedError, Solution
-from kernelbench.solvers.threads import quiet_blas
 
 _MOST_ROUNDS = 200
 

@@ -8,7 +8,7 @@ Usually that changes only the last digits. Where K is nearly singular, many β h
 objective, and there is far to go. But then few rows are basic at once, and a step is cheap.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -215,9 +215,8 @@ def _worst_violator(
         values, up, down = residual[own], held[0, own], held[1, own]
         for k in range(len(values)):
             rise, fall = values[k] - level + up[k], level - values[k] - down[k]
-            best = max(
-                best, np.float64(rise if rise > fall else fall).view(np.int64) & ~row_mask | k
-            )
+            bits: Any = np.float64(rise if rise > fall else fall).view(np.int64)
+            best = max(best, (bits & ~row_mask) | k)
         k = best & row_mask
         rise, fall = values[k] - level + up[k], level - values[k] - down[k]
         if max(rise, fall) > violation:

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelbench.linalg.explicit import DenseBlocks, ExplicitGram, FeatureGram
+from kernelbench.linalg.threads import quiet_blas
 from kernelbench.solvers.svm import costs
 from kernelbench.solvers.svm.polish import Polished, polish
 from kernelbench.solvers.svm.problem import Problem
 from kernelbench.solvers.svm.qp import solve_reduced
-from kernelbench.solvers.threads import quiet_blas
 
 _EPS = float(np.finfo(np.float64).eps)
 #: cvxopt on fewer rows than this is nearly all Python. Two threads in it would only trade the

@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from kernelbench import progress
 from kernelbench.linalg.gram import BlockGram, Gram
+from kernelbench.linalg.threads import quiet_blas
 from kernelbench.solvers.svm.iterate import Iterate, require_finite
 from kernelbench.solvers.svm.problem import TARGET_GAP, WORST_GAP, Problem, Solution
 from kernelbench.solvers.svm.reduced import Reduced, rounding_errors
 from kernelbench.solvers.svm.screen import screen, screen_each
-from kernelbench.solvers.threads import quiet_blas
 
 #: Asked of cvxopt after each setback. The first is nearly always enough for polishing to finish.
 _ACCURACIES = (3e-8, 1e-10, 1e-12, 1e-14)

@@ -8,7 +8,7 @@ import contextvars
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from threading import Lock
 from typing import TypeVar
@@ -37,16 +37,17 @@ def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) ->
     if workers == 1:
         return [function(item) for item in items]
     cancelled = progress.Signal()
-    context = contextvars.copy_context()
-    context.run(progress.cancellation.set, cancelled)
     share = torch.get_num_threads() // workers
 
+    is_inference = torch.is_inference_mode_enabled()
+
     def run(item: Item) -> Result:
-        with torch_threads(share):
+        with torch_threads(share), torch.inference_mode(is_inference):
             return function(item)
 
     with quiet_blas:
-        pool = ThreadPoolExecutor(workers)
+        pool, context = ThreadPoolExecutor(workers), contextvars.copy_context()
+        context.run(progress.cancellation.set, cancelled)
         try:
             futures = [pool.submit(context.copy().run, run, item) for item in items]
             for future in as_completed(futures):
@@ -97,6 +98,7 @@ class _BlasLimit:
         self._lock, self._inside = Lock(), 0
 
     def __enter__(self) -> None:
+        _limits_held.set(_limits_held.get() + 1)
         with self._lock:
             if not self._inside:
                 own = (p for p in _pools("blas") if p.threading_layer == "pthreads")
@@ -106,6 +108,7 @@ class _BlasLimit:
             self._inside += 1
 
     def __exit__(self, *error: object) -> None:
+        _limits_held.set(_limits_held.get() - 1)
         with self._lock:
             self._inside -= 1
             if not self._inside:
@@ -114,6 +117,12 @@ class _BlasLimit:
 
 
 quiet_blas = _BlasLimit()
+_limits_held = contextvars.ContextVar("limits_held", default=0)
+
+
+def is_on_one_core() -> bool:
+    """Whether the caller may mix NumPy's products with torch's, as neither would start threads."""
+    return _limits_held.get() > 0 and torch.get_num_threads() == 1
 
 
 @contextmanager
@@ -121,6 +130,15 @@ def one_core() -> Iterator[None]:
     """Keep the calling thread's work on one core, so that its rounding is always the same."""
     with torch_threads(1), quiet_blas:
         yield
+
+
+#: Sharing fewer multiplications than this among cores gains little, and stalls if one is busy.
+_SHARED_WORK = 1e8
+
+
+def for_kernel_values(n_entries: int, n_columns: int) -> AbstractContextManager:
+    """One core if there are few. A formula is taken to cost as much as 20 columns."""
+    return one_core() if n_entries * (n_columns + 20) < _SHARED_WORK else nullcontext()
 
 
 #: Below this many rows, handing a matrix from core to core costs more than sharing the work saves.
