@@ -76,6 +76,9 @@ class FeatureGram:
         features = self.features if rows is None else self.features[rows]
         return times_vector(features, transposed_times_vector(self.features, beta))
 
+    def accurate_dot(self, beta: NDArray) -> NDArray:
+        return self.dot(beta)  # The same sums as in the model's weights.
+
     def solver(self, shift: NDArray) -> Solver:
         """By the Woodbury identity."""
         features = self.features

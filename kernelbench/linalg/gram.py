@@ -1,19 +1,21 @@
 """The matrix K as a solver reads it: computed on demand, or stored."""
 
 import copy
+from collections.abc import Callable
 from typing import Any, Literal, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from kernelbench import progress
 from kernelbench.linalg.compiled import compiled
 from kernelbench.linalg.explicit import DenseBlocks, block_at
 from kernelbench.linalg.pairs import BlockKernel, Pairs
 from kernelbench.linalg.rows import Rows
 from kernelbench.linalg.threads import for_kernel_values
-from kernelbench.linalg.tiles import Block, Index, fill, multiply
-from kernelbench.linalg.vectors import add_multiple, combine_rows, gather
+from kernelbench.linalg.tiles import TILE_ENTRIES, Block, Index, fill, multiply, spans
+from kernelbench.linalg.vectors import accurate_times_vector, add_multiple, combine_rows, gather
 
 
 class Gram(Protocol):
@@ -29,6 +31,22 @@ class Gram(Protocol):
 
     def dot(self, beta: NDArray, rows: NDArray | None = None, dtype: Any = np.float64) -> NDArray:
         """K[rows] @ beta, at a cost that follows the non-zeros of beta."""
+
+    def accurate_dot(self, beta: NDArray) -> NDArray:
+        """K @ beta, summed with more care."""
+
+
+def _accurate_dot(
+    band: Callable[[slice, NDArray], NDArray], diagonal: NDArray, beta: NDArray
+) -> NDArray:
+    """``band`` gives some consecutive rows of K, in the columns asked for."""
+    used, largest = np.flatnonzero(beta), np.abs(beta).max() * diagonal.max()
+    if not largest:
+        return np.zeros(len(beta))
+    bands = spans(len(beta), TILE_ENTRIES // len(used))
+    return np.concatenate(
+        [accurate_times_vector(band(b, used), beta[used], largest) for b in bands]
+    )
 
 
 class KernelGram:
@@ -56,6 +74,16 @@ class KernelGram:
         with for_kernel_values(len(target.diagonal) * len(used), self._x.shape[1]):
             block = target._blocks_with(self.subset(used), dtype)
             return multiply(block, len(target.diagonal), torch.from_numpy(beta[used])).numpy()
+
+    def accurate_dot(self, beta: NDArray) -> NDArray:
+        block: Any = self._blocks_with(self, np.float64)
+
+        @torch.no_grad()
+        def band(rows: slice, columns: NDArray) -> NDArray:
+            progress.checkpoint()
+            return block(rows, columns).contiguous().numpy()
+
+        return _accurate_dot(band, self.diagonal, beta)
 
     def _blocks_with(self, other: "KernelGram", dtype: Any) -> Block:
         block = self._block(dtype)
@@ -95,6 +123,14 @@ class StoredGram:
     def dot(self, beta: NDArray, rows: NDArray | None = None, dtype: Any = np.float64) -> NDArray:
         wanted = self.rows if rows is None else self.rows[rows]
         return combine_rows(self.values, self.rows, beta, wanted)
+
+    def accurate_dot(self, beta: NDArray) -> NDArray:
+        def band(rows: slice, columns: NDArray) -> NDArray:
+            out = np.empty((rows.stop - rows.start, len(columns)))
+            gather(self.values, self.rows[rows], self.rows[columns], 0.0, out)
+            return out
+
+        return _accurate_dot(band, self.diagonal, beta)
 
 
 class BlockGram:

@@ -51,6 +51,26 @@ def times_vector(matrix: NDArray, vector: NDArray) -> NDArray:
 
 
 @compiled
+def accurate_times_vector(matrix: NDArray, vector: NDArray, largest: float) -> NDArray:
+    """Without the rounding of partial sums. No product may be much above ``largest``.
+
+    Each product is split into a whole number of units, whose sum is exact, and a small remainder.
+    """
+    unit = 2.0 ** (np.floor(np.log2(largest)) - 20)
+    out, scaled = np.empty(len(matrix)), vector / unit
+    for i in range(len(out)):
+        row, wholes, remainders = matrix[i], 0.0, 0.0
+        for j in range(len(scaled)):
+            product = row[j] * scaled[j]
+            wholes, remainders = (
+                wholes + np.rint(product),
+                remainders + (product - np.rint(product)),
+            )
+        out[i] = (wholes + remainders) * unit
+    return out
+
+
+@compiled
 def transposed_times_vector(matrix: NDArray, vector: NDArray) -> NDArray:
     """Rows whose weight is 0 cost nothing."""
     out, used = np.zeros(matrix.shape[1]), np.flatnonzero(vector)

@@ -251,6 +251,13 @@ class NuClassificationTask(ClassificationTask):
             self._machines(rows, np.zeros(len(rows)), costs, groups=sides, totals=totals, width=2)
         )
 
+    def attributes(self, basis: Basis, machines: Machines, solution: Solution) -> dict[str, Any]:
+        positive, negative = solution.intercepts.reshape(-1, 2).T
+        rounding = 1e-15 * basis.gram.diagonal.max() * machines.problem.totals[::2]
+        if not (negative - positive > rounding).all():
+            raise NotCertifiedError("There is no margin")
+        return super().attributes(basis, machines, solution)
+
     def _pair_weights(self) -> NDArray:
         return np.bincount(self.sample.y, self.sample.weights)[self.pairs]
 
@@ -258,8 +265,6 @@ class NuClassificationTask(ClassificationTask):
         """Dividing by ρ puts the margins at ±1."""
         positive, negative = solution.intercepts.reshape(-1, 2).T
         margins = (negative - positive) / 2
-        if not (margins > 0).all():
-            raise NotCertifiedError("There is no margin")
         return (positive + negative) / 2 / margins, 1 / margins
 
 

@@ -43,7 +43,7 @@ class Iterate:
         self._features = gram.features.shape[1] if isinstance(gram, FeatureGram) else None
         #: The β that the residuals are of, and how far it has moved since they were computed anew.
         self._certified: NDArray | None = None
-        self._drift = 0.0
+        self._drift, self._is_accurate = 0.0, False
         #: The rows that were last improved, whose residuals are already up to date.
         self._is_current = np.zeros(len(beta), bool)
 
@@ -79,9 +79,10 @@ class Iterate:
         else:
             residual[others] -= self.gram.dot(self.beta - self._certified, others)
         self._set_residual(residual)
+        self._is_accurate = False
         if self._needs_fresh_residual():
-            self._set_residual(self.problem.y - self.gram.dot(self.beta))
-            self._drift = 0.0
+            self._set_residual(self.problem.y - self.gram.accurate_dot(self.beta))
+            self._drift, self._is_accurate = 0.0, True
         self._certified = self.beta.copy()
         return self.problem.certificate(self._certified, self.residual)
 
@@ -114,8 +115,7 @@ class Iterate:
         return self.derivatives.violation <= allowed or self.is_at_rounding()
 
     def is_at_rounding(self) -> bool:
-        # Errors add up where the signs of β come in long runs, as those of sorted classes do.
-        return self.derivatives.violation <= (20 if self._violators() else 500) * self._rounding()
+        return self.derivatives.violation <= 20 * self._rounding()
 
     def is_crowded(self) -> bool:
         return self.problem.count_free(self.beta) > self._capacity / 2
@@ -131,7 +131,7 @@ class Iterate:
         return by_active_set < by_cvxopt and size <= self._capacity
 
     def _reduced(self, rows: NDArray, gram: ExplicitGram) -> Reduced:
-        rounding = np.array([self._rounding()])
+        rounding = np.array([self._rounding() / (20 if self._is_accurate else 1)])
         return Reduced.of(self.problem, self.beta, rounding, rows, gram, self.residual[rows])
 
     def _within_capacity(self, rows: NDArray) -> NDArray:
