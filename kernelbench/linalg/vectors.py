@@ -58,14 +58,12 @@ def accurate_times_vector(matrix: NDArray, vector: NDArray, largest: float) -> N
     """
     unit = 2.0 ** (np.floor(np.log2(largest)) - 20)
     out, scaled = np.empty(len(matrix)), vector / unit
+    again = scaled.copy()  # A product that is used once can be fused, and is then not rounded.
     for i in range(len(out)):
         row, wholes, remainders = matrix[i], 0.0, 0.0
         for j in range(len(scaled)):
-            product = row[j] * scaled[j]
-            wholes, remainders = (
-                wholes + np.rint(product),
-                remainders + (product - np.rint(product)),
-            )
+            whole = np.rint(row[j] * scaled[j])
+            wholes, remainders = wholes + whole, remainders + (row[j] * again[j] - whole)
         out[i] = (wholes + remainders) * unit
     return out
 

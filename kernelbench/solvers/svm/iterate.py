@@ -128,7 +128,8 @@ class Iterate:
             return True
         by_active_set = 2 * self._violators() * costs.active_set_step(size, basic)
         by_cvxopt = costs.interior_point(len(self.undecided(False)[0]), self._features)
-        return by_active_set < by_cvxopt and size <= self._capacity
+        # Most violators settle when a few are let in, and on such rows cvxopt is at its slowest.
+        return by_active_set < 4 * by_cvxopt and size <= self._capacity
 
     def _reduced(self, rows: NDArray, gram: ExplicitGram) -> Reduced:
         rounding = np.array([self._rounding() / (20 if self._is_accurate else 1)])

@@ -13,7 +13,7 @@ from kernelbench.solvers.svm.problem import TARGET_GAP, WORST_GAP, Problem, Solu
 from kernelbench.solvers.svm.reduced import Reduced, rounding_errors
 from kernelbench.solvers.svm.screen import screen, screen_each
 
-#: Asked of cvxopt after each setback. The first is nearly always enough for polishing to finish.
+#: Asked of cvxopt in the first round, in later ones, and after each setback.
 _ACCURACIES = (3e-8, 1e-10, 1e-12, 1e-14)
 #: Rounds in a row without progress, at which to give up.
 _PATIENCE = 3
@@ -44,10 +44,11 @@ def _solve_centred(problem: Problem, gram: Gram, memory: float, start: NDArray |
     history.setbacks += not finished
     while not _is_done(point, history):
         progress.report(f"duality gap {history.best.gap:.0e}")
-        if finished and not history.idle and point.has_few_violators():
+        is_fine = point.is_at_rounding() or (finished and not history.idle)
+        if is_fine and point.has_few_violators():
             finished = point.polish()
         else:
-            accuracy = _ACCURACIES[min(history.setbacks, len(_ACCURACIES) - 1)]
+            accuracy = _ACCURACIES[min(1 + history.setbacks, len(_ACCURACIES) - 1)]
             finished = point.solve(
                 *point.undecided(history.setbacks > 0, screened.is_flat), accuracy
             )
@@ -84,7 +85,7 @@ def _is_done(point: Iterate, history: _History) -> bool:
         return history.setbacks > 0 or point.is_stationary()
     if point.objective_rounding() > 100 * WORST_GAP * abs(history.lowest_objective):
         return True  # No more work could certify it.
-    if point.is_at_rounding():
+    if point.is_at_rounding() and history.best.gap > 10 * TARGET_GAP:
         return history.idle > 0
     return history.idle > (_PATIENCE_IF_CROWDED if point.is_crowded() else _PATIENCE)
 
