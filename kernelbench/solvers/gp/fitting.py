@@ -17,6 +17,7 @@ from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.learnable import ready_to_learn, with_amplitudes
 from kernelbench.kernels.sample import Sample
 from kernelbench.linalg.rows import stack_rows
+from kernelbench.linalg.threads import for_factorising
 from kernelbench.solvers.gp import copies, exact, sampling, sparse, warps
 from kernelbench.solvers.gp.inference import Inference
 from kernelbench.solvers.gp.learning import History, learn, other_starts
@@ -153,7 +154,7 @@ def _fit(gp: GP, data: Sample, plan: Plan) -> Fit:
     if len(tuning) == 1:
         # One row is fitted perfectly by a variance of 0, which says nothing.
         return Fit(inference.condition(gp, data), [], False, [])
-    with _held(gp.kernel, not plan.optimize):
+    with _held(gp.kernel, not plan.optimize), for_factorising(plan.inducing or len(tuning)):
         objective = Objective(gp, tuning, inference)
         target = LogPosterior(objective) if plan.uses_priors else objective
         starts = other_starts(objective) if target is objective and plan.inducing is None else []
