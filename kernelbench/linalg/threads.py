@@ -143,8 +143,6 @@ def for_kernel_values(n_entries: int, n_columns: int) -> AbstractContextManager:
 
 #: Below this many rows, handing a matrix from core to core costs more than sharing the work saves.
 _ONE_CORE_ROWS = 700
-#: From this many rows, a kernel's share of the work outweighs what two pools waste in turns.
-_BOTH_POOLS_ROWS = 6000
 
 
 @contextmanager
@@ -155,7 +153,7 @@ def for_factorising(n_rows: int) -> Iterator[None]:
             limits.enter_context(quiet_blas)
         elif n_rows < _ONE_CORE_ROWS:
             limits.enter_context(one_core())
-        elif n_rows < _BOTH_POOLS_ROWS:
+        else:
             limits.enter_context(torch_threads(1))
         limits.callback(_factorising.reset, _factorising.set(True))
         yield

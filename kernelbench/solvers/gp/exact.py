@@ -141,7 +141,7 @@ class _Workspace:
             progress.checkpoint()
             # An entry above the diagonal stands for its mirror image too.
             gradient = self._views[number].clone(memory_format=torch.contiguous_format)
-            gradient.addmm_(outer[rows], outer[columns].T, beta=-1)  # BLAS's threads stay asleep.
+            blas.multiply_into(gradient, outer[rows], outer[columns].T, beta=-1)
             if rows.start == columns.start:
                 gradient.triu_().diagonal().copy_(in_variances[rows])
             for piece in self._kept[number] if self._kept else self._kernel.pieces(rows, columns):
