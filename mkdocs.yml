@@ -20,6 +20,7 @@ nav:
   - svm.md
   - svm-dual.md
   - gp.md
+  - likelihoods.md
   - mkl.md
   - time-series.md
   - comparing.md

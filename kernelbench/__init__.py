@@ -15,7 +15,8 @@ _HOMES = {
     "OneClassSVM": "models.svm.nu",
     "SVCCV": "models.svm.search",
     "SVRCV": "models.svm.search",
-    "GPRegressor": "models.gp",
+    "GPClassifier": "models.gp.classifier",
+    "GPRegressor": "models.gp.regressor",
     "MKLClassifier": "models.svm.mkl",
     "MKLRegressor": "models.svm.mkl",
     "PolynomialRidge": "models.polynomial",
@@ -38,7 +39,8 @@ if TYPE_CHECKING:
     from kernelbench import plotting as plotting
     from kernelbench.data.molecules import Fingerprints as Fingerprints
     from kernelbench.data.tables import read_table as read_table
-    from kernelbench.models.gp import GPRegressor as GPRegressor
+    from kernelbench.models.gp.classifier import GPClassifier as GPClassifier
+    from kernelbench.models.gp.regressor import GPRegressor as GPRegressor
     from kernelbench.models.polynomial import PolynomialRidge as PolynomialRidge
     from kernelbench.models.series.forecaster import Forecaster as Forecaster
     from kernelbench.models.series.lagged import LaggedSVR as LaggedSVR

@@ -47,6 +47,22 @@ def svm_family(out: Output) -> None:
         plotting.fit(kb.SVR("rbf(10)", C=10, quantile=0.9).fit(x, z), x, z, right)
 
 
+def likelihoods(out: Output) -> None:
+    random, x = np.random.default_rng(0), pd.DataFrame({"x": np.linspace(0, 6, 120)})
+    f = np.sin(x["x"].to_numpy())
+    targets = {
+        "varying": random.normal(f, 0.03 * np.exp(x["x"] / 2)),
+        "student": random.normal(f, 0.1) + 2.5 * (random.random(120) < 0.06),
+        "poisson": random.poisson(np.exp(1 + 1.5 * f)),
+    }
+    iris = load_iris(as_frame=True)
+    X, y = iris.data.iloc[:, :2], iris.target_names[iris.target]
+    with out.figure("likelihoods", 4) as axes:
+        for ax, (name, z) in zip(axes, targets.items(), strict=False):
+            plotting.fit(kb.GPRegressor(likelihood=name).fit(x, z), x, z, ax).set_title(name)
+        plotting.decision_regions(kb.GPClassifier().fit(X, y), X, y, axes[3], resolution=121)
+
+
 def study(out: Output) -> None:
     X = datasets.load_airfoil()
     result = kb.compare(X, X.pop("sound pressure (dB)"))
@@ -75,7 +91,7 @@ def series(out: Output) -> None:
 
 if __name__ == "__main__":
     (ROOT / "docs" / "figures").mkdir(exist_ok=True)
-    for draw in (readme, labs, kernels_and_classes, svm_family, study, series):
+    for draw in (readme, labs, kernels_and_classes, svm_family, likelihoods, study, series):
         draw(Output(ROOT / "docs" / "figures"))
     for path in (ROOT / "docs" / "figures").glob("*.png"):
         Image.open(path).convert("RGB").quantize(method=Image.Quantize.FASTOCTREE).save(path)

@@ -33,7 +33,9 @@ GRAM = laplacian(TABLE.to_numpy(), TABLE.to_numpy())
 PRIOR = RBF(columns="a").with_prior("lengthscale", gpytorch.priors.GammaPrior(3.0, 2.0))
 GPYTORCH = gpytorch.kernels.ScaleKernel(gpytorch.kernels.MaternKernel(1.5, ard_num_dims=2))
 WEIGHTED = WeightedSum([RBF(gamma=0.3, fixed="gamma"), Periodic(2.0, columns=[1])], p=2)
-CODE = [laplacian, GPYTORCH]
+LAPLACE = gpytorch.likelihoods.LaplaceLikelihood()
+SITES = TABLE.assign(site=LABELS)
+CODE = [laplacian, GPYTORCH, LAPLACE]
 
 
 class Case(NamedTuple):
@@ -75,6 +77,17 @@ CASES = {
     "gp_weighted": Case(kb.GPRegressor(WEIGHTED), (TABLE, Y), TABLE),
     "gp_gpytorch": Case(kb.GPRegressor(GPYTORCH), (TABLE, Y), TABLE),
     "gp_power": Case(kb.GPRegressor(warp="power", mean="linear"), (TWICE, np.tile(Y, 2)), TABLE),
+    "gp_classifier": Case(kb.GPClassifier(hyperparameters="mode"), (TABLE, LABELS), TABLE),
+    "gp_varying": Case(kb.GPRegressor(likelihood="varying"), (TABLE, Y), TABLE),
+    "gp_student": Case(
+        kb.GPRegressor(likelihood="student", hyperparameters="mode"), (TABLE, Y), TABLE
+    ),
+    "gp_poisson": Case(kb.GPRegressor(likelihood="poisson", inducing=6), (TABLE, STEPS % 5), TABLE),
+    "gp_laplace": Case(
+        kb.GPRegressor(likelihood=LAPLACE, hyperparameters="mode"), (TABLE, Y), TABLE
+    ),
+    "gp_outputs": Case(kb.GPRegressor("rbf * categorical(rank=2)"), (SITES, Y), SITES),
+    "svr_text": Case(kb.SVR("rbf * categorical"), (SITES, Y), SITES.replace("low", "new")),
     "mkl_regressor": Case(kb.MKLRegressor(["rbf", "linear"], p=np.inf), (TABLE, Y), TABLE),
     "mkl_classifier": Case(kb.MKLClassifier(["rbf", "linear"], p=1), (TABLE, LABELS), TABLE),
     "polynomial": Case(kb.PolynomialRidge(3), (STEPS, Y), STEPS),

@@ -18,6 +18,9 @@ ESTIMATORS = [
     kb.SVCCV(probability=True),
     kb.SVRCV(),
     kb.GPRegressor(),
+    kb.GPRegressor(likelihood="varying", hyperparameters="mode"),
+    kb.GPRegressor(likelihood="student", hyperparameters="mode"),
+    kb.GPClassifier(hyperparameters="mode"),
     kb.MKLRegressor(["rbf", "linear"]),
     kb.MKLClassifier(["rbf", "linear"]),
 ]

@@ -38,7 +38,7 @@ def log_posterior(kernel, X, y, inference, warp=None):
     data = Sample(torch.from_numpy(X), y)
     plan = fitting.Plan(True, "average", warp, 0, None, None, None, np.random.default_rng(0))
     mean = means.named("linear", X.shape[1])
-    gp = fitting._starting_model(kernels.as_kernel(kernel), mean, None, data, plan, False)
+    gp = fitting._starting_model(kernels.as_kernel(kernel), mean, "gaussian", data, plan, False)
     return LogPosterior(Objective(gp, data, inference))
 
 

@@ -54,12 +54,22 @@ def test_multiclass_regions(wave, ax):
     assert ax.images[0].get_array()[25, [0, -1]].tolist() == [0, 2]
 
 
-def test_probability_contours(wave, ax):
-    X, y = wave[0], wave[1] > 0
-    model = kb.SVC(probability=True).fit(X, y)
+@pytest.mark.parametrize(
+    "model", [kb.SVC(probability=True), kb.GPClassifier(hyperparameters="mode")], ids=repr
+)
+def test_probability_contours(model, wave, ax):
+    model.fit(X := wave[0], y := wave[1] > 0)
     plotting.decision_regions(model, X, y, ax)
     (line,) = (c for c in ax.collections if isinstance(c, ContourSet) and c.levels[0] == 0.75)
     assert_allclose(model.predict_proba(line.get_paths()[0].vertices)[:, 1], 0.75, atol=1e-2)
+
+
+def test_the_band_of_counts_is_their_interval(rng, ax):
+    x = np.linspace(0, 5, 40)[:, None]
+    model = kb.GPRegressor(likelihood="poisson", hyperparameters="mode")
+    plotting.fit(model.fit(x, y := rng.poisson(x[:, 0])), x, y, ax)
+    lower, upper = model.predict_interval(x[[0, -1]])
+    assert_array_equal(band_height(ax, "95% interval")[[0, -1]], upper - lower)
 
 
 def test_one_class_regions(wave, ax):

@@ -3,6 +3,7 @@
 from kernelbench.kernels.adapters import from_function, from_gpytorch
 from kernelbench.kernels.banks import one_per_column, width_ladder
 from kernelbench.kernels.base import Kernel
+from kernelbench.kernels.categorical import Categorical
 from kernelbench.kernels.combinations import Constant, Product, Scaled, Sum, WeightedSum
 from kernelbench.kernels.conformance import check
 from kernelbench.kernels.dot_product import CentredLinear, DotProduct, Linear, Polynomial, Sigmoid
@@ -22,6 +23,7 @@ from kernelbench.kernels.stationary import (
 
 __all__ = [
     "RBF",
+    "Categorical",
     "CentredLinear",
     "Constant",
     "DotProduct",

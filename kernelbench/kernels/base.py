@@ -16,6 +16,7 @@ from kernelbench.kernels.parameters import Declared
 from kernelbench.kernels.registry import registered
 from kernelbench.kernels.sample import Sample
 from kernelbench.kernels.starts import scale_gamma
+from kernelbench.kernels.text_columns import share_columns
 from kernelbench.linalg.pairs import Pairs
 from kernelbench.linalg.rows import Rows, take_columns, take_rows
 from kernelbench.linalg.tiles import ALL, Block, fill, spans, zeros
@@ -51,6 +52,10 @@ class Kernel(Declared):
     indefinite: ClassVar[bool] = False
     #: Whether k has a gradient in its inputs, and means something between the rows of the data.
     continuous: ClassVar[bool] = True
+    #: Whether it takes a column's values for labels, and so can be given text.
+    reads_text: ClassVar[bool] = False
+    #: Whether it reads its columns itself, and does not only hand them to its parts.
+    reads_columns: ClassVar[bool] = True
     #: Whether ``matrix`` takes leading batch dimensions. If not, it is mapped over them.
     broadcasts: ClassVar[bool] = False
 
@@ -105,6 +110,10 @@ class Kernel(Declared):
         """
         left = Sample.of(X)
         right = left if Y is None else Sample.of(Y, "Y")
+        if [bool(each) for each in left.levels or ()] != [
+            bool(each) for each in right.levels or ()
+        ]:
+            raise ValueError("X and Y must have text in the same columns")
         if left.x.shape[1] != right.x.shape[1]:
             raise ValueError(f"X has {left.x.shape[1]} columns but Y has {right.x.shape[1]}")
         if left.names and right.names and left.names != right.names:
@@ -172,21 +181,26 @@ class Kernel(Declared):
         Kernel
         """
         kernel = copy.deepcopy(self)
-        kernel._adapt(Sample.of(X))
+        share_columns([kernel], sample := Sample.of(X))
+        kernel._adapt(sample)
         return kernel
 
     def adapted(self, sample: Sample) -> Self:
         """As ``for_data``, for a solver: in float64 throughout, and on the sample's device."""
         kernel = copy.deepcopy(self)
+        share_columns([kernel], sample)
         kernel._adapt(sample)
         return calls.deterministic(kernel.to(sample.x.device, torch.float64))
 
-    def _adapt(self, sample: Sample) -> None:
+    def _selected(self, sample: Sample) -> Sample:
         if are_names(self.columns) and (sample.names is not None or self.positions is None):
             self.positions = locate(self.columns, sample.names)
         if self.positions is not None:
             check_positions(self.positions, sample.x.shape[1])
-        sample = sample.select(self.positions)
+        return sample.select(self.positions)
+
+    def _adapt(self, sample: Sample) -> None:
+        sample = self._selected(sample)
         if self._awaits_gamma:
             self._assign({"gamma": scale_gamma(sample)})
         fields = self._hyperparameters.values()

@@ -93,7 +93,7 @@ _IN_PLACE = _Arithmetic(Tensor.add_, Tensor.mul_)
 class _Combination(Kernel):
     """A kernel whose values are an entry-by-entry function of other kernels' values."""
 
-    broadcasts = True
+    broadcasts, reads_columns = True, False
 
     def _combine(self, values: Iterable[Tensor], using: _Arithmetic) -> Tensor:
         raise NotImplementedError
@@ -329,6 +329,7 @@ class Constant(Kernel):
 
     value = Hyperparameter(role="amplitude")
     broadcasts = is_stationary = True
+    reads_columns = False
 
     if TYPE_CHECKING:
 

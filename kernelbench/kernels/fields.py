@@ -101,7 +101,7 @@ class Hyperparameter(Setting):
         A non-negative value of 0 stays 0.
     per_column : bool, default False
         Whether one value for each input column is allowed.
-    role : {"shape", "amplitude", "weight", "lengthscale", "period", "frequency"}, default "shape"
+    role : {"shape", "amplitude", "weight", "lengthscale", "period", "frequency", "factor"}
         What it is for, which decides how it is learned.
     """
 

@@ -24,6 +24,7 @@ from kernelbench.kernels.sample import Sample
 
 #: A value stays within e to this power of its start; an amplitude or weight within twice that.
 LOG_RANGE = 14.0
+_RANGE_FACTORS = {"amplitude": 2, "weight": 2, "factor": 100}
 #: A prior's bulk is where its log density is within this of its peak: 3 deviations of a normal.
 _BULK = 4.5
 _GPYTORCH_ROLES: dict[str, Role] = {
@@ -49,8 +50,7 @@ def ready_to_learn(kernel: Kernel, sample: Sample, variance: float, about_mean: 
             _start_from_data(module, seen, variance if module in outermost else None)
     for module in list(kernel.modules()):
         _start_within_priors(module)
-        for name in module._parameters:
-            _use_log_scale(module, name)
+    use_log_scales(kernel)
     return with_amplitudes(kernel, sample, variance, about_mean)
 
 
@@ -58,7 +58,13 @@ def with_amplitudes(kernel: Kernel, sample: Sample, variance: float, about_mean:
     return kernel._with_amplitudes(sample.x, variance, about_mean)
 
 
-def restore_constraints(kernel: Kernel) -> None:
+def use_log_scales(root: Module) -> None:
+    for module in list(root.modules()):
+        for name in module._parameters:
+            _use_log_scale(module, name)
+
+
+def restore_constraints(kernel: Module) -> None:
     """Put back the user's own, so that a ``state_dict`` means the same in their kernel."""
     for module in list(kernel.modules()):
         for name in module._parameters:
@@ -134,7 +140,7 @@ def _describe(module: Any, name: str, raw: Parameter, sample: Sample | None) -> 
     field, constraint = _field(module, name), _constraint(module, name)
     label, role = name.removeprefix("raw_"), _role(module, name)
     if constraint is None:
-        logarithmic = unit_free = field is not None and field.domain != "real"
+        logarithmic = unit_free = field is not None and (field.domain != "real" or role == "factor")
     else:
         logarithmic = isinstance(constraint, _OnLogScale)
         unit_free = logarithmic or (constraint.enforced and type(constraint) is Interval)
@@ -142,7 +148,7 @@ def _describe(module: Any, name: str, raw: Parameter, sample: Sample | None) -> 
         bounded = constraint is not None and not constraint.enforced
         lower, upper = (b.numpy(force=True) for b in constraint) if bounded else (-np.inf, np.inf)
         return Learnable(label, raw, "shape", None, lower, upper)
-    start, span = raw.numpy(force=True), LOG_RANGE * (2 if role in ("amplitude", "weight") else 1)
+    start, span = raw.numpy(force=True), LOG_RANGE * _RANGE_FACTORS.get(role, 1)
     from_data = logarithmic and name in getattr(module, "_from_data", ())
     step, typical = 1.0, None
     if role in ("period", "frequency") and sample is not None:

@@ -11,8 +11,9 @@ from torch.nn import Parameter
 #: lengthscale   a distance, in the units of the inputs
 #: period        the length of a cycle, in the units of the inputs
 #: frequency     one over that
+#: factor        a loading of either sign, which has no units
 #: shape         anything else
-Role = Literal["amplitude", "weight", "lengthscale", "period", "frequency", "shape"]
+Role = Literal["amplitude", "weight", "lengthscale", "period", "frequency", "factor", "shape"]
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,8 @@ class Learnable:
         The hyperparameter's, for messages.
     raw : Parameter
     role : str
-        A kernel's ``Role``; or "noise", "power" for a warp, or "inducing" for inducing rows.
+        A kernel's ``Role``; or "noise", "noise shape" or "degrees" for a likelihood, "power" for a
+        warp, or "inducing" for inducing rows.
     step : float or None
         A change of ``raw`` that matters. None if ``raw`` is in units that only the user knows.
     lower, upper : array-like

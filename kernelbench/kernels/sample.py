@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from sklearn.utils import check_array
 
 from kernelbench.kernels.columns import names_of
+from kernelbench.kernels.levels import Levels, encoded
 from kernelbench.linalg.rows import Rows, SparseRows, as_rows, take_columns, take_rows
 
 
@@ -28,6 +29,8 @@ class Sample:
         Of the columns.
     origin : ndarray of shape (n_rows,), optional
         For a subset, the position of each row in the whole.
+    levels : list, optional
+        If some columns hold codes for text: each column's texts, or None where it holds numbers.
     """
 
     x: Rows
@@ -35,12 +38,14 @@ class Sample:
     weights: Any = None
     names: Sequence[str] | None = None
     origin: NDArray | None = None
+    levels: Levels | None = None
 
     @classmethod
     def of(cls, X: Any, name: str = "X") -> "Sample":
         """From a user's array, DataFrame or sparse matrix."""
+        X, levels = encoded(X)
         values = check_array(X, accept_sparse="csr", dtype="float64", input_name=name)
-        return cls(as_rows(values), names=names_of(X))
+        return cls(as_rows(values), names=names_of(X), levels=levels)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -55,13 +60,20 @@ class Sample:
             return self
         x = take_rows(self.x, torch.from_numpy(rows).to(self.x.device))
         y, weights = (None if part is None else part[rows] for part in (self.y, self.weights))
-        return Sample(x, y, weights, self.names, self.positions[rows])
+        return Sample(x, y, weights, self.names, self.positions[rows], self.levels)
 
     def select(self, columns: slice | list[int] | None) -> "Sample":
         if columns is None:
             return self
         names = None if self.names is None else np.asarray(self.names)[columns].tolist()
-        return replace(self, x=take_columns(self.x, columns), names=names)
+        seen = np.arange(self.x.shape[1])[columns] if self.levels else ()
+        levels = [self.levels[j] for j in seen] if self.levels else []
+        return replace(
+            self,
+            x=take_columns(self.x, columns),
+            names=names,
+            levels=levels if any(levels) else None,
+        )
 
     def spreads(self) -> NDArray:
         """Each column's weighted standard deviation; exactly 0 where it is constant."""

@@ -140,7 +140,14 @@ def potri(factor: Tensor) -> None:
     if not factor.is_cpu:
         factor.copy_(torch.cholesky_inverse(factor.tril()))
         return
-    (as_upper, address, leading), failed = _fortran(factor), byref(c_int())
+    trtri(factor)
+    as_upper, *storage = _fortran(factor)
+    _lauum(b"U" if as_upper else b"L", _int(min(factor.shape)), *storage, byref(c_int()))
+
+
+def trtri(factor: Tensor) -> None:
+    """Replace a lower triangle by its inverse. For the CPU."""
+    (as_upper, _, leading), failed = _fortran(factor), byref(c_int())
     triangle, (down, across) = b"U" if as_upper else b"L", factor.stride()
 
     def at(row: int, column: int) -> tuple[c_void_p, Any]:
@@ -170,4 +177,3 @@ def potri(factor: Tensor) -> None:
             )
 
     invert(0, min(factor.shape))
-    _lauum(triangle, _int(min(factor.shape)), address, leading, failed)

@@ -5,6 +5,7 @@ Only a matrix's lower triangle counts. Column-major storage is a little faster t
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from kernelbench import progress
@@ -83,8 +84,11 @@ def mirrored(lower: Tensor) -> Tensor:
     return lower.copy_(lower.tril() + lower.tril(-1).T)
 
 
-def inverse_diagonal(factor: Tensor) -> Tensor:
-    """The diagonal of (LLᵀ)⁻¹, from a few columns of L⁻¹ at a time."""
+def inverse_diagonal(factor: Tensor, overwrite: bool = False) -> Tensor:
+    """The diagonal of (LLᵀ)⁻¹, from a few columns of L⁻¹ at a time, or from L⁻¹ in L's place."""
+    if overwrite and factor.is_cpu and len(factor) <= _ONE_CALL_ROWS:
+        blas.trtri(factor)
+        return torch.linalg.vector_norm(factor.T.triu_(), dim=1).square_()
     n, diagonal = len(factor), factor.new_empty(len(factor))
     for panel in spans(n, _PANEL_ROWS):
         progress.checkpoint()

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.expressions import as_kernel
+from kernelbench.kernels.levels import Levels, encoded
 from kernelbench.linalg.rows import Rows, as_rows
 
 
@@ -116,9 +117,26 @@ def training_data(estimator: Any, X: Any, y: Any, **checks: Any) -> tuple[Any, N
     """X and y as arrays. Records the number and names of columns on the estimator."""
     if not checks and _is_clean(X, 2) and _is_clean(y, 1, "dl?") and len(X) == len(y):
         vars(estimator).pop("feature_names_in_", None)
+        vars(estimator).pop("levels_", None)
         estimator.n_features_in_ = X.shape[1]
         return X, y
+    X = with_codes(estimator, X, checks.get("reset", True))
     return validate_data(estimator, X, y, dtype=np.float64, accept_sparse="csr", **checks)
+
+
+def with_codes(estimator: Any, X: Any, reset: bool) -> Any:
+    """X with codes for its text. A fit records the columns' levels, and later X must match them."""
+    if not reset:
+        return encoded(X, [j for j, texts in enumerate(levels_of(estimator) or ()) if texts])[0]
+    vars(estimator).pop("levels_", None)
+    X, levels = encoded(X)
+    if levels:
+        estimator.levels_ = levels
+    return X
+
+
+def levels_of(estimator: Any) -> Levels | None:
+    return vars(estimator).get("levels_")
 
 
 def numeric_target(y: NDArray) -> NDArray:
@@ -142,6 +160,7 @@ def new_values(estimator: Any, X: Any) -> Any:
     if is_plain and _is_clean(X, 2) and X.shape[1] == estimator.n_features_in_:
         return X
     check_is_fitted(estimator)
+    X = with_codes(estimator, X, reset=False)
     return validate_data(estimator, X, dtype=np.float64, accept_sparse="csr", reset=False)
 
 

@@ -7,7 +7,6 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.contour import ContourSet
 from numpy.typing import NDArray
-from scipy.special import expit
 from sklearn.base import is_outlier_detector
 
 from kernelbench.plotting import style
@@ -51,22 +50,33 @@ def decision_regions(
     ax, spans = style.axes(ax), np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1.0)
     across, up = np.linspace(points.min(0) - spans / 8, points.max(0) + spans / 8, resolution).T
     grid = style.like(X, np.stack(np.meshgrid(across, up), -1).reshape(-1, 2))
+    has_probabilities = hasattr(model, "predict_proba")
     if len(classes) == 2:
-        values = model.decision_function(grid).reshape(resolution, resolution)
+        values = (
+            model.predict_proba(grid)[:, 1] - 0.5
+            if has_probabilities
+            else model.decision_function(grid)
+        )
+        values = values.reshape(resolution, resolution)
         regions = (values < 0 if is_outlier_detector(model) else values > 0).astype(int)
         _contour(ax, across, up, values, 0, "--", style.INK)
-        if hasattr(model, "predict_proba"):  # The values are then log-odds.
+        if has_probabilities:
             for level in (0.1, 0.25, 0.75, 0.9):
-                colour = style.colour(level > 0.5)
-                if lines := _contour(ax, across, up, expit(values), level, "-", colour):
-                    ax.clabel(lines, fmt="%g", fontsize=7)
+                _labelled_contour(ax, across, up, values + 0.5, level, style.colour(level > 0.5))
         elif not is_outlier_detector(model):
             _contour(ax, across, up, values, -1, "-", style.colour(0))
             _contour(ax, across, up, values, 1, "-", style.colour(1))
     else:
+        shares = (
+            model.predict_proba(grid).T.reshape(-1, resolution, resolution)
+            if has_probabilities
+            else []
+        )
         regions = np.searchsorted(classes, model.predict(grid)).reshape(resolution, resolution)
         for number in np.unique(regions):
             ax.contour(across, up, regions == number, [0.5], colors=style.INK, linewidths=0.6)
+        for number, values in enumerate(shares):
+            _labelled_contour(ax, across, up, values, 0.75, style.colour(number))
     ax.imshow(
         regions,
         ListedColormap([style.colour(number) for number in range(len(classes))]),
@@ -94,6 +104,8 @@ def decision_regions(
 def fit(model: Any, X: Any, y: Any, ax: Axes | None = None, *, limits: Any = None) -> Axes:
     """Draw a regressor on one input: an SVR with its ε-tube and support vectors, a GP with ±2σ.
 
+    With a warp, or a likelihood that is not Gaussian, the band is the 95% interval.
+
     Parameters
     ----------
     model : regressor
@@ -115,9 +127,7 @@ def fit(model: Any, X: Any, y: Any, ax: Axes | None = None, *, limits: Any = Non
     rows = style.like(X, grid[:, None])
     ax.scatter(x, observed, 12, style.INK, label="data", zorder=3)
     if hasattr(model, "log_marginal_likelihood_value_"):
-        noisy = np.ndim(getattr(model, "noise_variance_", 0)) == 0
-        mean, std = model.predict(rows, True, **({} if noisy else {"include_noise": False}))
-        style.band(ax, grid, mean - 2 * std, mean + 2 * std, "±2σ")
+        mean = _draw_band(ax, model, grid, rows)
     else:
         mean = model.predict(rows)
         if getattr(model, "epsilon_", 0):
@@ -180,12 +190,33 @@ def _columns(X: Any, count: int) -> NDArray:
     return values
 
 
+def _draw_band(ax: Axes, model: Any, grid: NDArray, rows: Any) -> NDArray:
+    """Returns the mean."""
+    likelihood = getattr(model, "likelihood", "gaussian")
+    is_per_row = likelihood == "gaussian" and np.ndim(getattr(model, "noise_variance_", 0))
+    options, note = ({"include_noise": False}, " without noise") if is_per_row else ({}, "")
+    if likelihood in ("gaussian", "varying") and getattr(model, "warp", None) is None:
+        mean, std = model.predict(rows, True, **options)
+        style.band(ax, grid, mean - 2 * std, mean + 2 * std, f"±2σ{note}")
+        return mean
+    lower, upper = model.predict_interval(rows, **options)
+    style.band(ax, grid, lower, upper, f"95% interval{note}")
+    return model.predict(rows, **options)
+
+
 def _contour(
     ax: Axes, across: NDArray, up: NDArray, values: NDArray, level: float, dashes: str, colour: str
 ) -> ContourSet | None:
     if not values.min() < level < values.max():
         return None
     return ax.contour(across, up, values, [level], linestyles=dashes, colors=colour, linewidths=1.3)
+
+
+def _labelled_contour(
+    ax: Axes, across: NDArray, up: NDArray, values: NDArray, level: float, colour: str
+) -> None:
+    if lines := _contour(ax, across, up, values, level, "-", colour):
+        ax.clabel(lines, fmt="%g", fontsize=7)
 
 
 def _ring_support(ax: Axes, model: Any, points: NDArray, size: float) -> None:

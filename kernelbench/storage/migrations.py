@@ -84,8 +84,7 @@ def _target(process: dict[str, Any], per_row_noise: bool) -> dict[str, Any]:
     mode = {
         "kernel": posterior["kernel"],
         "mean": constant if data["constant_mean"] else {"form": "zero", "coefficients": []},
-        "noise_variance": noise,
-        "noise_is_learned": data["noise"] is None,
+        "likelihood": {"form": "gaussian", "variance": noise, "is_learned": data["noise"] is None},
         "warp": None,
         "coefficients": _array(posterior["weights"]),
         "log_marginal_likelihood": posterior["log_likelihood"],

@@ -6,10 +6,10 @@ the objects can change freely.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import scipy.sparse
 import torch
 from gpytorch.means import Mean
@@ -18,7 +18,8 @@ from kernelbench.data.molecules import Fingerprints
 from kernelbench.kernels.sample import Sample
 from kernelbench.linalg.rows import Rows, SparseRows, as_tensor
 from kernelbench.models import validation
-from kernelbench.models.gp import GPRegressor
+from kernelbench.models.gp.classifier import GPClassifier
+from kernelbench.models.gp.regressor import GPRegressor
 from kernelbench.models.polynomial import PolynomialRidge
 from kernelbench.models.series.forecaster import Forecaster
 from kernelbench.models.series.lagged import LaggedSVR
@@ -30,12 +31,12 @@ from kernelbench.models.svm.search import SVCCV, SVRCV
 from kernelbench.solvers.gp import means, warps
 from kernelbench.solvers.gp.exact import ExactPosterior
 from kernelbench.solvers.gp.fitting import Fit
-from kernelbench.solvers.gp.likelihoods import ConstantNoise, PerRowNoise
 from kernelbench.solvers.gp.model import GP
 from kernelbench.solvers.gp.posterior import Posterior
 from kernelbench.solvers.gp.sparse import SparsePosterior
 from kernelbench.solvers.svm.functions import Coefficients, KernelExpansion, LinearFunction
 from kernelbench.storage.code import probe, verify
+from kernelbench.storage.likelihoods import read_likelihood, write_likelihood
 from kernelbench.storage.values import Parts
 
 
@@ -109,12 +110,10 @@ def _read_warp(stored: Any) -> warps.Warp:
 
 def _write_posterior(posterior: Posterior) -> dict[str, Any]:
     gp = posterior.gp
-    noise = gp.likelihood.noise.numpy(force=True)
     return {
         "kernel": gp.kernel,
         "mean": _write_mean(gp.mean),
-        "noise_variance": noise if isinstance(gp.likelihood, PerRowNoise) else noise.item(),
-        "noise_is_learned": gp.likelihood.is_learned,
+        "likelihood": write_likelihood(gp.likelihood, posterior.data.y),
         "warp": _write_warp(gp.warp),
         "coefficients": posterior.weights.numpy(force=True),
         "log_marginal_likelihood": posterior.log_likelihood,
@@ -124,13 +123,12 @@ def _write_posterior(posterior: Posterior) -> dict[str, Any]:
 
 
 def _read_posterior(stored: dict[str, Any], data: Sample, inducing: Any) -> Posterior:
-    noise = stored["noise_variance"]
+    likelihood, site_means = read_likelihood(stored["likelihood"])
+    data = data if site_means is None else replace(data, y=site_means)
     gp = GP(
         stored["kernel"],
         _read_mean(stored["mean"], data.x.shape[1]),
-        PerRowNoise(as_tensor(noise))
-        if np.ndim(noise)
-        else ConstantNoise(noise, stored["noise_is_learned"]),
+        likelihood,
         _read_warp(stored["warp"]),
     )
     verify(stored["probe"], data.x, gp.kernel, gp.mean)
@@ -144,7 +142,7 @@ def _write_target(fit: Fit) -> dict[str, Any]:
     mode = fit.mode
     return {
         "x": _write_rows(mode.data.x),
-        "y": mode.data.y,
+        "y": fit.data.y,
         "rows": fit.rows,
         "inducing_rows": _write_rows(mode.centres) if isinstance(mode, SparsePosterior) else None,
         "mode": _write_posterior(mode),
@@ -155,13 +153,19 @@ def _write_target(fit: Fit) -> dict[str, Any]:
 
 
 def _read_target(stored: dict[str, Any], model: Any) -> Fit:
-    data = Sample(_read_rows(stored["x"]), stored["y"], names=validation.column_names(model))
+    data = Sample(
+        _read_rows(stored["x"]),
+        stored["y"],
+        names=validation.column_names(model),
+        levels=validation.levels_of(model),
+    )
     mode, *draws = (
         _read_posterior(each, data, stored["inducing_rows"])
         for each in (stored["mode"], *stored["draws"])
     )
     history = [(run, objective) for run, objective in stored["history"]]
-    return Fit(mode, draws, stored["uncertain_mean"], history, stored["rows"])
+    y = None if mode.data is data else data.y
+    return Fit(mode, draws, stored["uncertain_mean"], history, stored["rows"], y)
 
 
 _FUNCTION = Conversion("function_", _write_function, _read_function)
@@ -198,6 +202,7 @@ SCHEMAS: dict[str, tuple[Any, dict[str, Any]]] = {
     "SVCCV": (SVCCV, _SEARCH),
     "SVRCV": (SVRCV, _SEARCH | _attributes("residuals residual_weights ranges")),
     "GPRegressor": (GPRegressor, {"targets": _TARGETS}),
+    "GPClassifier": (GPClassifier, {"targets": _TARGETS} | _attributes("classes")),
     "PolynomialRidge": (PolynomialRidge, _attributes("coef domain") | {"chebyshev": "series_"}),
     "Forecaster": (
         Forecaster,
@@ -207,7 +212,7 @@ SCHEMAS: dict[str, tuple[Any, dict[str, Any]]] = {
     "LaggedSVR": (LaggedSVR, _attributes("svr log differenced recent last_value last_time")),
     "Fingerprints": (Fingerprints, {}),
 }
-_COLUMNS = {"count": "n_features_in_", "names": "feature_names_in_"}
+_COLUMNS = {"count": "n_features_in_", "names": "feature_names_in_", "levels": "levels_"}
 _NAMES = {kind: name for name, (kind, _) in SCHEMAS.items()}
 
 

@@ -42,7 +42,7 @@ def take_apart(value: Any) -> Parts | None:
         case Interval() if type(value) in (Interval, GreaterThan, LessThan, Positive):
             lower, upper = value
             return "constraint", {"lower": lower, "upper": upper, "enforced": value.enforced}
-        case gpytorch.kernels.Kernel() | gpytorch.means.Mean():
+        case gpytorch.kernels.Kernel() | gpytorch.means.Mean() | gpytorch.likelihoods.Likelihood():
             return "module", {
                 "name": code_name(value),
                 "build": build_of(value),

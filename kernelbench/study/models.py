@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
 
 from kernelbench import kernels
-from kernelbench.models.gp import GPRegressor
+from kernelbench.models.gp.regressor import GPRegressor
 from kernelbench.models.svm.mkl import MKLClassifier, MKLRegressor
 from kernelbench.models.svm.search import SVCCV, SVRCV
 from kernelbench.study.fold import Fitted, Fold, Inputs

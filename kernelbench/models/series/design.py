@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelbench.kernels import RBF, Kernel, Linear, Matern, Periodic, Sum
-from kernelbench.models.gp import GPRegressor
+from kernelbench.models.gp.regressor import GPRegressor
 from kernelbench.models.series.structure import Candidate, next_period
 
 _MOST_SEASONS = 3

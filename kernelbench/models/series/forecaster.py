@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from kernelbench import progress
 from kernelbench.models import validation
-from kernelbench.models.gp import GPRegressor
+from kernelbench.models.gp.regressor import GPRegressor
 from kernelbench.models.series import design, structure, times
 from kernelbench.models.series.times import Series
 

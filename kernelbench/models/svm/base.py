@@ -17,13 +17,13 @@ from kernelbench.linalg.compiled import compiled
 from kernelbench.linalg.rows import Rows, take_rows
 from kernelbench.linalg.tiles import spans
 from kernelbench.models import validation
+from kernelbench.models.class_pairs import class_pairs, coupled
 from kernelbench.models.folds import Split
 from kernelbench.models.svm import probabilities
 from kernelbench.models.svm.tasks import (
     ClassificationTask,
     RegressionTask,
     Task,
-    class_pairs,
     is_precomputed,
 )
 from kernelbench.solvers.svm.batches import Machines, solve_machines
@@ -220,7 +220,7 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
             if self.sigmoids_ is None:
                 scores.append(_votes(values, class_pairs(count), count))
             else:
-                scores.append(np.log(probabilities.coupled(values, count)))
+                scores.append(np.log(coupled(values, count)))
         return np.concatenate(scores)
 
     def _training_data(self, X: Any, y: Any) -> tuple[Any, NDArray]:

@@ -1,9 +1,11 @@
 """MKLRegressor and MKLClassifier: an SVM on a weighted sum of kernels, with the weights learned."""
 
+import copy
 from typing import Any
 
 from kernelbench.kernels.banks import width_ladder
 from kernelbench.kernels.expressions import as_kernel
+from kernelbench.kernels.text_columns import share_columns
 from kernelbench.linalg.gram import KernelGram
 from kernelbench.models import validation
 from kernelbench.models.svm.base import Classifier, Regressor, SupportVectorMachine
@@ -32,7 +34,9 @@ class _MultipleKernels(SupportVectorMachine):
         given = width_ladder() if self.kernels is None else self.kernels
         if not isinstance(given, list | tuple) or not given:
             raise ValueError(f"kernels must be a list of at least one kernel, got {given!r}")
-        kernels = [validation.definite(as_kernel(k), "MKL").adapted(sample) for k in given]
+        kernels = [copy.deepcopy(validation.definite(as_kernel(k), "MKL")) for k in given]
+        share_columns(kernels, sample)
+        kernels = [kernel.adapted(sample) for kernel in kernels]
         for kernel in kernels:
             if not (kernel.is_known_definite or is_semi_definite(KernelGram(kernel, sample.x))):
                 raise ValueError(f"{kernel!r} is not positive semi-definite, which MKL needs")

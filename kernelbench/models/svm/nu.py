@@ -232,6 +232,7 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
         return -self.intercept_
 
     def _training_data(self, X: Any, y: Any) -> tuple[Any, NDArray]:
+        X = validation.with_codes(self, X, reset=True)
         X = validate_data(self, X, dtype=np.float64, accept_sparse="csr")
         return X, np.zeros(X.shape[0])
 

@@ -1,7 +1,6 @@
 """Class probabilities from an SVM's decision values.
 
-Each machine gets a sigmoid, fitted to values that it gave rows it had not seen (Platt, 1999). With
-more than two classes, the pairs are then reconciled (Wu, Lin and Weng, 2004, their second method).
+Each machine gets a sigmoid, fitted to values that it gave rows it had not seen (Platt, 1999).
 """
 
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ from scipy.special import expit, logit
 from kernelbench.linalg.copies import projection
 from kernelbench.linalg.threads import map_in_threads, worker_count
 from kernelbench.models.folds import Split
-from kernelbench.models.svm.tasks import ClassificationTask, class_pairs
+from kernelbench.models.svm.tasks import ClassificationTask
 from kernelbench.solvers.svm import Problem, Solution
 from kernelbench.solvers.svm.basis import Basis
 from kernelbench.solvers.svm.batches import Machines, solve_machines
@@ -102,16 +101,3 @@ def _fit_sigmoids(
     share = sums(weights * targets).clip(1e-300)
     point = np.where(point[0] > _LEAST_SLOPE, point, [0 * share + _LEAST_SLOPE, logit(share)])
     return np.array([point[0] / spreads, point[1] - point[0] * centres / spreads])
-
-
-def coupled(log_odds: NDArray, n_classes: int) -> NDArray:
-    """The probabilities p that minimise Σ (r_ji p_i - r_ij p_j)², for r_ij the pairs' own."""
-    first, second = class_pairs(n_classes).T
-    wins = np.zeros((len(log_odds), n_classes, n_classes))
-    log_odds = log_odds.clip(-16, 16)
-    wins[:, first, second], wins[:, second, first] = expit(log_odds), expit(-log_odds)
-    # Adding 11ᵀ stands for Σp = 1, and makes the system regular when the pairs agree exactly.
-    system, classes = 1 - wins * wins.transpose(0, 2, 1), np.arange(n_classes)
-    system[:, classes, classes] += (wins**2).sum(1)
-    found = np.linalg.solve(system, np.ones(n_classes)).clip(1e-12)
-    return found / found.sum(1, keepdims=True)

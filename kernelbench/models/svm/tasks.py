@@ -14,6 +14,7 @@ from kernelbench.linalg.copies import first_equal
 from kernelbench.linalg.rows import as_rows
 from kernelbench.linalg.vectors import ranges
 from kernelbench.models import validation
+from kernelbench.models.class_pairs import class_pairs
 from kernelbench.solvers.svm import NotCertifiedError, Problem, Solution
 from kernelbench.solvers.svm.basis import Basis, Group, Precomputed
 from kernelbench.solvers.svm.batches import Machines
@@ -43,7 +44,8 @@ class Task:
 
     def __init__(self, X: Any, y: NDArray, weights: NDArray, estimator: Any, kernel: Any) -> None:
         self.X, self.kernel, self._rows = X, kernel, as_rows(X)
-        self.whole = whole = Sample(self._rows, y, weights, validation.column_names(estimator))
+        names, levels = validation.column_names(estimator), validation.levels_of(estimator)
+        self.whole = whole = Sample(self._rows, y, weights, names, levels=levels)
         self.given = self.sample = given = whole.subset(np.flatnonzero(weights))
         self.merged = np.arange(len(given))
         first = self.merged if is_precomputed(kernel) else first_equal(given.x, given.y)
@@ -53,7 +55,7 @@ class Task:
                 given.subset(np.flatnonzero(~is_copy)),
                 np.bincount(self.merged, given.weights),
             )
-            self.sample = Sample(rows.x, rows.y, totals, rows.names, rows.origin)
+            self.sample = replace(rows, weights=totals)
 
     def basis(self, budget: float, reused: bool = False) -> Basis:
         if is_precomputed(self.kernel):
@@ -271,11 +273,6 @@ class NuClassificationTask(ClassificationTask):
 def _rounded_down(value: float) -> str:
     """To six digits, so that it is still feasible when it is copied."""
     return f"{Context(6, ROUND_FLOOR).create_decimal(repr(float(value))).normalize():f}"
-
-
-def class_pairs(n_classes: int) -> NDArray:
-    """With two classes the second is positive; with more, the first of each pair."""
-    return np.array([[1, 0]]) if n_classes == 2 else np.column_stack(np.triu_indices(n_classes, 1))
 
 
 def class_weights_of(given: Any, classes: NDArray, y: NDArray, totals: NDArray) -> NDArray:

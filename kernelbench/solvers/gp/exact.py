@@ -57,6 +57,8 @@ class Exact:
         Whether the evidence integrates a linear mean's coefficients out, or takes the best.
     """
 
+    leaves_out = True
+
     def __init__(self, integrate_mean: bool = False) -> None:
         self._integrate_mean = integrate_mean
         self._workspace: _Workspace | None = None
@@ -86,14 +88,28 @@ class Exact:
         jitter = work.factorise(differentiable=False)
         return _posterior(gp, data, work.give_up_factor(), jitter, work.mean_fit)
 
+    @torch.no_grad()
+    def latent(self, gp: GP, data: Sample, same_kernel: bool) -> tuple[Tensor, Tensor]:
+        work = self._workspace_for(gp, data)
+        work.factorise(differentiable=False, keep=True, same_kernel=same_kernel)
+        solved = _solve(work.factor, work.mean_fit, work.mean_fit.targets()[0])
+        precision = cholesky.inverse_diagonal(work.factor, overwrite=True)
+        if self._integrate_mean:
+            precision -= _taken_by_mean(solved.columns[:, 1:], solved.forms[1:, 1:])
+        variance = 1 / precision
+        mean = as_tensor(data.y).to(variance) - solved.alpha * variance
+        return mean, torch.maximum(variance - work.likelihood.variances(data), 1e-14 * variance)
+
     def learnables(self) -> list[Learnable]:
         return []
 
     def _workspace_for(self, gp: GP, data: Sample) -> "_Workspace":
         work = self._workspace
-        if work is None or work.gp is not gp or work.data is not data:
+        if work is None or work.gp is not gp or work.data.x is not data.x:
             work = self._workspace = None  # The old matrix goes before the new one comes.
             work = self._workspace = _Workspace(gp, data)
+        elif work.data is not data:
+            work.data, work.mean_fit = data, work.mean_fit.for_target(data.y)
         return work
 
 
@@ -113,21 +129,32 @@ class _Workspace:
         self._kept: list[list[Piece]] = []
         self._views: list[Tensor] = []
 
-    def factorise(self, differentiable: bool, jitter: float = 0.0) -> float:
-        """Returns the jitter that it took, beyond any that is given."""
+    def factorise(
+        self,
+        differentiable: bool,
+        jitter: float = 0.0,
+        keep: bool = False,
+        same_kernel: bool = False,
+    ) -> float:
+        """Returns the jitter that it took, beyond any that is given.
+
+        With ``keep``, small tiles are kept for a later call that has the ``same_kernel``.
+        """
         if not self._views:
             matrix = zeros(len(self.data), len(self.data), self.data.x.device)
             self.factor, self._diagonal = matrix.T, matrix.diagonal()
             self._views = [matrix[tile] for tile in self._tiles]
-        self._kernel.refresh(differentiable)
+        if not same_kernel:
+            self._kernel.refresh(differentiable)
+        kept = self._kept if same_kernel else []
         variances = self.likelihood.variances(self.data)
 
         def refill() -> None:
             self._kept = []
-            for tile, view in zip(self._tiles, self._views, strict=True):
+            for number, (tile, view) in enumerate(zip(self._tiles, self._views, strict=True)):
                 progress.checkpoint()
-                add_up(pieces := self._kernel.pieces(*tile), out=view)
-                if differentiable and self._keeps_tiles:
+                add_up(pieces := kept[number] if kept else self._kernel.pieces(*tile), out=view)
+                if (differentiable or keep) and self._keeps_tiles:
                     self._kept.append(pieces)
             self._diagonal.add_(variances + jitter if jitter else variances)
 
@@ -174,6 +201,11 @@ def _solve(factor: Tensor, mean_fit: MeanFit, columns: Tensor) -> _Solved:
     misfit = (columns @ combination @ alpha).item() / 2 + factor.diagonal().log().sum().item()
     value = -misfit - len(alpha) * math.log(2 * math.pi) / 2
     return _Solved(solved, forms, combination, alpha, value)
+
+
+def _taken_by_mean(solved: Tensor, precision: Tensor) -> Tensor:
+    """The diagonal of C⁻¹H (HᵀC⁻¹H)⁻¹ HᵀC⁻¹."""
+    return (solved * torch.linalg.solve(precision, solved.T).T).sum(1)
 
 
 def _factors(factor: Tensor, mean_fit: MeanFit, solved: _Solved) -> Factors:
@@ -240,6 +272,6 @@ class ExactPosterior:
             cholesky.inverse_diagonal(factors.triangles[0][1]),
             factors.basis_weights,
         )
-        taken_by_mean = (solved * torch.linalg.solve(factors.basis_precision, solved.T).T).sum(1)
+        taken_by_mean = _taken_by_mean(solved, factors.basis_precision)
         z, leverage = self.gp.warp(as_tensor(self.data.y).to(solved)), precision - taken_by_mean
         return z - self.weights / leverage, 1 / (leverage if uncertain_mean else precision)

@@ -13,7 +13,7 @@ from gpytorch.distributions import MultivariateNormal
 from torch import Tensor
 
 from kernelbench.linalg.rows import as_tensor
-from kernelbench.solvers.gp.likelihoods import PerRowNoise
+from kernelbench.solvers.gp.likelihoods import ConstantNoise, PerRowNoise
 from kernelbench.solvers.gp.posterior import Posterior
 
 # GPyTorch's settings are process-wide, so two threads must not enter and leave them crosswise.
@@ -55,7 +55,10 @@ class ExactModel(gpytorch.models.ExactGP):
     def __init__(self, posterior: Posterior) -> None:
         gp, x = copy.deepcopy(posterior.gp), posterior.data.x[:].clone()
         y = gp.warp(as_tensor(posterior.data.y).to(x, copy=True)).detach()
-        super().__init__(x, y, gp.likelihood.increased(posterior.jitter))
+        noise = gp.likelihood
+        if not isinstance(noise, ConstantNoise):
+            noise = PerRowNoise(noise.variances(posterior.data))
+        super().__init__(x, y, noise.increased(posterior.jitter))
         self.mean_module, self.covar_module = gp.mean, gp.kernel
         self.eval()
 

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 import torch
@@ -16,20 +16,28 @@ from kernelbench import progress
 from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.learnable import ready_to_learn, with_amplitudes
 from kernelbench.kernels.sample import Sample
-from kernelbench.linalg.rows import stack_rows
+from kernelbench.linalg.rows import as_tensor, stack_rows
 from kernelbench.linalg.threads import for_factorising
 from kernelbench.solvers.gp import copies, exact, sampling, sparse, warps
-from kernelbench.solvers.gp.inference import Inference
+from kernelbench.solvers.gp.families import Student
+from kernelbench.solvers.gp.inference import GaussianInference, Inference
 from kernelbench.solvers.gp.learning import History, learn, other_starts
 from kernelbench.solvers.gp.likelihoods import ConstantNoise, GaussianNoise, PerRowNoise
 from kernelbench.solvers.gp.means import MeanFit
 from kernelbench.solvers.gp.mixture import Mixture, keeps_factors
 from kernelbench.solvers.gp.model import GP
 from kernelbench.solvers.gp.objective import Objective
+from kernelbench.solvers.gp.observations import NonGaussian
+from kernelbench.solvers.gp.observed import ObservedMixture
 from kernelbench.solvers.gp.posterior import Posterior
 from kernelbench.solvers.gp.priors import LogPosterior
+from kernelbench.solvers.gp.sites import Sites, starting_targets
+from kernelbench.solvers.gp.varying import LearnedVaryingNoise
 
 Hyperparameters = Literal["auto", "average", "mode", "likelihood"]
+
+#: A likelihood, or the name of a Gaussian one whose noise is to be learned.
+Given: TypeAlias = GaussianNoise | NonGaussian | Literal["gaussian", "varying"]
 
 _MAX_ITER = 300
 #: Inducing rows would go on creeping for hundreds of iterations, to little effect.
@@ -68,7 +76,10 @@ class Plan:
 
 @dataclass(frozen=True)
 class Fit:
-    """``rows`` gives each training row's position in the data, if copies were dropped."""
+    """``rows`` gives each training row's position in the data, if copies were dropped.
+
+    If there are sites, they are each posterior's target, and ``y`` is the real one.
+    """
 
     mode: Posterior
     #: Empty unless the hyperparameters were averaged over.
@@ -76,41 +87,59 @@ class Fit:
     uncertain_mean: bool
     history: History
     rows: NDArray | None = None
+    y: NDArray | None = None
+
+    @property
+    def data(self) -> Sample:
+        return self.mode.data if self.y is None else replace(self.mode.data, y=self.y)
 
     @property
     def mixture(self) -> Mixture:
-        return Mixture(self.draws or [self.mode], self.uncertain_mean)
+        kind = Mixture if self.y is None else ObservedMixture
+        return kind(self.draws or [self.mode], self.uncertain_mean)
 
 
 def fit(
     kernel: Kernel,
     mean: Mean,
-    known_noise: GaussianNoise | None,
+    likelihood: Given,
     data: Sample,
     plan: Plan,
     default_kernel: bool,
 ) -> Fit:
     """Learn the hyperparameters of copies of these modules, and condition on the data."""
     warps.named(plan.warp, data.y)  # Any error names a row as the user counts them.
+    if isinstance(likelihood, NonGaussian):
+        likelihood.require_support(as_tensor(data.y).to(data.x.device))
     rows = None
-    if known_noise is None and plan.hyperparameters != "likelihood":
+    if isinstance(likelihood, str | Student) and plan.hyperparameters != "likelihood":
         rows = copies.originals(data)
     if rows is not None:
         distinct, rows = np.unique(rows, return_inverse=True)
         data = replace(data.subset(distinct), origin=None)
-    gp = _starting_model(kernel, mean, known_noise, data, plan, default_kernel)
+    gp = _starting_model(kernel, mean, likelihood, data, plan, default_kernel)
     with progress.task("Fitting a Gaussian process"):
-        return replace(_fit(gp, data, plan), rows=rows)
+        return replace(
+            _fit(gp, data, plan),
+            rows=rows,
+            y=data.y if isinstance(likelihood, NonGaussian) else None,
+        )
 
 
 def append(fitted: Fit, more: Sample, known_noise: Tensor | None) -> Fit:
     """Condition on more rows. ``known_noise`` is theirs, unless the model learned its noise."""
-    old = fitted.mode.data
+    old, likelihood = fitted.data, fitted.mode.gp.likelihood
     warps.require_domain(fitted.mode.gp.warp, more.y)
+    if isinstance(likelihood, NonGaussian):
+        likelihood.require_support(as_tensor(more.y).to(more.x.device))
     data = replace(old, x=stack_rows(old.x, more.x), y=np.concatenate([old.y, more.y]))
 
     def updated(posterior: Posterior) -> Posterior:
         gp = posterior.gp.snapshot()
+        if isinstance(posterior, sparse.SparsePosterior) and fitted.y is not None:
+            return Sites(sparse.Sparse(posterior.centres, movable=False)).condition(gp, data)
+        if fitted.y is not None:
+            return Sites(exact.Exact(fitted.uncertain_mean)).condition(gp, data)
         if known_noise is not None:
             variances = torch.cat([gp.likelihood.variances(old), known_noise])
             if isinstance(gp.likelihood, PerRowNoise) or variances.diff().any():
@@ -119,18 +148,23 @@ def append(fitted: Fit, more: Sample, known_noise: Tensor | None) -> Fit:
 
     draws = [_lightened(updated(draw), len(fitted.draws)) for draw in fitted.draws]
     rows = None if fitted.rows is None else np.append(fitted.rows, range(len(old), len(data)))
-    return replace(fitted, mode=updated(fitted.mode), draws=draws, rows=rows)
+    y = None if fitted.y is None else data.y
+    return replace(fitted, mode=updated(fitted.mode), draws=draws, rows=rows, y=y)
 
 
 def _starting_model(
     kernel: Kernel,
     mean: Mean,
-    known_noise: GaussianNoise | None,
+    likelihood: Given,
     data: Sample,
     plan: Plan,
     default_kernel: bool,
 ) -> GP:
     """Copies of the modules, with whatever was left unset put on the scale of the data."""
+    likelihood, device = copy.deepcopy(likelihood), data.x.device
+    if isinstance(likelihood, NonGaussian):
+        targets = starting_targets(likelihood.to(device), as_tensor(data.y).to(device))
+        data = replace(data, y=targets.numpy(force=True))
     kernel, mean = kernel.adapted(data), copy.deepcopy(mean)
     warp = warps.named(plan.warp, data.y).to(data.x.device)
     mean_fit = MeanFit(mean, warp, data)
@@ -140,17 +174,29 @@ def _starting_model(
             "nothing to learn the rest from. Use a constant mean and a linear kernel."
         )
     signal, spread = mean_fit.variances()
+    if isinstance(likelihood, NonGaussian) and not np.ptp(data.y) and mean_fit.parameters:
+        # Nothing bounds the mean of counts that are all 0, or that of f beside a single row.
+        mean_fit.keep(mean_fit.combination(torch.eye(1 + mean_fit.basis.shape[1]).to(targets)))
+        mean.requires_grad_(False)
+        signal = spread = 1.0
     if plan.optimize or default_kernel:
         prepare = ready_to_learn if plan.optimize else with_amplitudes
         kernel = prepare(kernel, data, signal, about_mean=bool(mean_fit.parameters))
-    noise = copy.deepcopy(known_noise) if known_noise else ConstantNoise.to_learn(spread)
-    return GP(kernel, mean, noise.to(data.x.device), warp)
+    if likelihood == "varying":
+        return GP(kernel, mean, LearnedVaryingNoise(data, spread), warp)
+    if isinstance(likelihood, NonGaussian):
+        likelihood.start_from(spread)
+        likelihood.site_variances = torch.full_like(targets, spread)
+    noise = ConstantNoise.to_learn(spread) if isinstance(likelihood, str) else likelihood
+    return GP(kernel, mean, noise.to(device), warp)
 
 
 def _fit(gp: GP, data: Sample, plan: Plan) -> Fit:
     tuning, inference = data, _inference(gp, data, plan)
     if plan.tune_rows is not None:
         tuning = data.subset(np.sort(plan.random.permutation(len(data))[: plan.tune_rows]))
+    if isinstance(gp.likelihood, LearnedVaryingNoise):
+        gp.likelihood.learn_on(tuning)
     if len(tuning) == 1:
         # One row is fitted perfectly by a variance of 0, which says nothing.
         return Fit(inference.condition(gp, data), [], False, [])
@@ -177,10 +223,17 @@ def _fit(gp: GP, data: Sample, plan: Plan) -> Fit:
     has_trend = len(at_mode.kept_factors.basis_precision) > 1
     averages = plan.uses_priors and plan.hyperparameters != "mode"
     uncertain_mean = averages and (bool(draws) or has_trend or plan.hyperparameters == "average")
+    if isinstance(inference, Sites):  # The sites were fitted to that posterior.
+        uncertain_mean = plan.uses_priors and plan.inducing is None
     return Fit(at_mode, draws, uncertain_mean, history)
 
 
 def _inference(gp: GP, data: Sample, plan: Plan) -> Inference:
+    gaussian = _gaussian_inference(gp, data, plan)
+    return Sites(gaussian) if isinstance(gp.likelihood, NonGaussian) else gaussian
+
+
+def _gaussian_inference(gp: GP, data: Sample, plan: Plan) -> GaussianInference:
     if plan.inducing is None:
         return exact.Exact(integrate_mean=plan.uses_priors)
     movable = plan.optimize and all(part.continuous for part in gp.kernel.walk())

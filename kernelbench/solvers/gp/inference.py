@@ -2,6 +2,8 @@
 
 from typing import Protocol
 
+from torch import Tensor
+
 from kernelbench.kernels.roles import Learnable
 from kernelbench.kernels.sample import Sample
 from kernelbench.solvers.gp.model import GP
@@ -17,3 +19,13 @@ class Inference(Protocol):
 
     def learnables(self) -> list[Learnable]:
         """Parameters of the approximation itself."""
+
+
+class GaussianInference(Inference, Protocol):
+    """One for Gaussian noise, which can therefore serve any likelihood through sites."""
+
+    #: Whether ``latent`` leaves each row's own target out.
+    leaves_out: bool
+
+    def latent(self, gp: GP, data: Sample, same_kernel: bool) -> tuple[Tensor, Tensor]:
+        """The mean and variance of f at each row. ``same_kernel`` means as in the last call."""

@@ -90,7 +90,10 @@ def learn(
         level = best().value
         if _free_gradient(objective, best()) > _STILL_STEEP:
             search(best().point)
-    varied = ~np.isin(objective.roles, ["inducing", "period", "frequency"]) * objective.step
+    varied = (
+        ~(objective.is_auxiliary | np.isin(objective.roles, ["period", "frequency"]))
+        * objective.step
+    )
     for _ in range(n_restarts):
         search(objective.start + random.uniform(-3, 3, len(varied)) * varied)
     if must_converge and best().ran_out:

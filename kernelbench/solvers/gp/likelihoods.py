@@ -7,6 +7,7 @@ import torch
 from gpytorch.constraints import Positive
 from gpytorch.likelihoods import FixedNoiseGaussianLikelihood, GaussianLikelihood
 from torch import Tensor
+from torch.nn import Parameter
 
 from kernelbench.kernels.gradients import add_gradient
 from kernelbench.kernels.learnable import LOG_RANGE
@@ -15,6 +16,12 @@ from kernelbench.kernels.sample import Sample
 
 #: Learned noise starts at, and stays above, these shares of the target's variance.
 NOISE_START, NOISE_FLOOR = 0.1, 1e-10
+
+
+def noise_learnable(raw: Parameter) -> Learnable:
+    """For the logarithm of a variance over its start."""
+    bounds = math.log(NOISE_FLOOR / NOISE_START), LOG_RANGE - math.log(NOISE_START)
+    return Learnable("noise", raw, "noise", 1.0, *bounds, from_data=True)
 
 
 class _FromStart(Positive):
@@ -62,10 +69,7 @@ class ConstantNoise(GaussianLikelihood):
             add_gradient(raw, gradient.sum().item() * self.variance)
 
     def learnables(self) -> list[Learnable]:
-        if not self.is_learned:
-            return []
-        bounds = math.log(NOISE_FLOOR / NOISE_START), LOG_RANGE - math.log(NOISE_START)
-        return [Learnable("noise", self.raw_noise, "noise", 1.0, *bounds, from_data=True)]
+        return [noise_learnable(self.raw_noise)] if self.is_learned else []
 
     def increased(self, variance: float) -> "ConstantNoise":
         total = self.variance + variance

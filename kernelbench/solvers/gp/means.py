@@ -97,6 +97,14 @@ class MeanFit:
         changes = warp.learnables() or (_unheld(mean) and not self.parameters)
         self._fixed = None if changes else self._compute()
 
+    @torch.no_grad()
+    def for_target(self, y: NDArray) -> "MeanFit":
+        """The same basis, for another target."""
+        twin = copy.copy(self)
+        twin._y = as_tensor(y).to(self._y)
+        twin._fixed = twin._compute() if self._fixed else None
+        return twin
+
     def targets(self) -> tuple[Tensor, Tensor]:
         """Columns to solve for, and the log Jacobian of the warp.
 

@@ -15,7 +15,7 @@ from scipy.special import ndtri
 from torch import Tensor
 
 from kernelbench import progress
-from kernelbench.linalg.rows import Rows, as_tensor, take_rows
+from kernelbench.linalg.rows import Rows, take_rows
 from kernelbench.linalg.tiles import spans
 from kernelbench.solvers.gp.posterior import Factors, Posterior, Predictive
 from kernelbench.solvers.gp.sampling import TEMPERING
@@ -28,6 +28,10 @@ _BATCH_ENTRIES = 2**22
 
 #: From a posterior, the noise variance of the rows that are being predicted.
 Noise = Callable[[Posterior], Tensor | float]
+
+
+def no_noise(posterior: Posterior) -> float:
+    return 0.0
 
 
 @dataclass(frozen=True)
@@ -46,20 +50,18 @@ class Mixture:
 
     @torch.no_grad()
     def mean_and_variance(self, x: Rows, noise: Noise) -> tuple[Tensor, Tensor]:
-        def moments(posterior: Posterior, each: Predictive) -> tuple[Tensor, Tensor]:
-            mean, variance = each.mean_and_variance(x)
-            return posterior.gp.warp.moments(mean, variance + noise(posterior))
-
-        return _pooled(moments(*component) for component in self._components())
+        return _pooled(
+            self._moments(posterior, *each.mean_and_variance(x), noise)
+            for posterior, each in self._components()
+        )
 
     @torch.no_grad()
     def mean_and_covariance(self, x: Rows, noise: Noise) -> tuple[Tensor, Tensor]:
         means, total = [], None
         for posterior, each in self._components():
-            mean, covariance, warp = each.mean(x), each.covariance(x), posterior.gp.warp
-            covariance.diagonal().add_(noise(posterior))
-            means.append(warp.moments(mean, covariance.diagonal())[0])
-            covariance = warp.covariance(mean, covariance)
+            mean, covariance = each.mean(x), each.covariance(x)
+            means.append(self._moments(posterior, mean, covariance.diagonal(), noise)[0])
+            covariance = self._covariance(posterior, mean, covariance, noise)
             total = covariance if total is None else total.add_(covariance)
         assert total is not None
         mean = torch.stack(means).mean(0)
@@ -91,7 +93,7 @@ class Mixture:
         draws = self.posteriors[0].weights.new_empty(len(x), count)
         for number, (posterior, each) in enumerate(self._components()):
             if len(own := np.flatnonzero(chosen == number)):
-                draws[:, own] = posterior.gp.warp.inverse(each.draws(x, len(own), random))
+                draws[:, own] = self._to_target(posterior, each.draws(x, len(own), random))
         return draws
 
     @torch.no_grad()
@@ -114,23 +116,44 @@ class Mixture:
         return _pooled(map(moments, self.posteriors))
 
     @torch.no_grad()
-    def leave_one_out(self) -> tuple[Tensor, Tensor]:
+    def leave_one_out(self, y: Tensor) -> tuple[Tensor, Tensor]:
         """Each observation's mean and variance given only the others.
 
         The hyperparameters were drawn with that observation's help. Weighting each draw by one over
         the density that it gave the observation takes the help away (Gelfand, 1996).
         """
-        posteriors: Any = self.posteriors
-        normals = [
-            each.leave_one_out(self._factors(each), self.uncertain_mean) for each in posteriors
-        ]
-        means, variances = map(torch.stack, zip(*normals, strict=True))
-        y = as_tensor(posteriors[0].data.y).to(means)
+        normals = [self._left_out(each) for each in self.posteriors]
+        means, variances = (
+            torch.stack([each[0] for each in normals]),
+            torch.stack([each[1] for each in normals]),
+        )
         weights = (-TEMPERING * self._log_densities(means, variances.sqrt(), y)).softmax(0)
-        moments = (warp.moments(*each) for warp, each in zip(self._warps, normals, strict=True))
+        pairs = zip(self.posteriors, normals, strict=True)
+        moments = (self._moments(posterior, *each) for posterior, each in pairs)
         means, variances = map(torch.stack, zip(*moments, strict=True))
         mean = (weights * means).sum(0)
         return mean, (weights * (variances + (means - mean).square())).sum(0)
+
+    # From one component's normal distribution to that of y.
+
+    def _moments(
+        self, posterior: Posterior, mean: Tensor, variance: Tensor, noise: Noise
+    ) -> tuple[Tensor, Tensor]:
+        return posterior.gp.warp.moments(mean, variance + noise(posterior))
+
+    def _covariance(
+        self, posterior: Posterior, mean: Tensor, covariance: Tensor, noise: Noise
+    ) -> Tensor:
+        covariance.diagonal().add_(noise(posterior))
+        return posterior.gp.warp.covariance(mean, covariance)
+
+    def _to_target(self, posterior: Posterior, draws: Tensor) -> Tensor:
+        return posterior.gp.warp.inverse(draws)
+
+    def _left_out(self, posterior: Any) -> tuple[Tensor, Tensor, Noise]:
+        """Each row's normal given the others, and the noise that it still lacks."""
+        mean, variance = posterior.leave_one_out(self._factors(posterior), self.uncertain_mean)
+        return mean, variance, no_noise
 
     @property
     def _warps(self) -> list[Warp]:

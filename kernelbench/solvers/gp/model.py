@@ -1,4 +1,6 @@
-"""The model: warp(y) = mean(x) + f(x) + noise, where f is a Gaussian process with this kernel."""
+"""The model: a process f with a mean and a kernel, and a likelihood for warp(y) given f."""
+
+from typing import TypeAlias
 
 import gpytorch
 
@@ -6,7 +8,11 @@ from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.learnable import restore_constraints
 from kernelbench.kernels.parameters import quick_copy
 from kernelbench.solvers.gp.likelihoods import GaussianNoise
+from kernelbench.solvers.gp.observations import NonGaussian
+from kernelbench.solvers.gp.varying import LearnedVaryingNoise, VaryingNoise
 from kernelbench.solvers.gp.warps import Warp
+
+Likelihood: TypeAlias = GaussianNoise | VaryingNoise | NonGaussian
 
 
 class GP(gpytorch.Module):
@@ -16,7 +22,7 @@ class GP(gpytorch.Module):
         self,
         kernel: Kernel,
         mean: gpytorch.means.Mean,
-        likelihood: GaussianNoise,
+        likelihood: Likelihood,
         warp: Warp | None = None,
     ) -> None:
         super().__init__()
@@ -29,4 +35,7 @@ class GP(gpytorch.Module):
         """A copy that further learning leaves alone."""
         twin = quick_copy(self, {})
         restore_constraints(twin.kernel)
+        restore_constraints(twin.likelihood)
+        if isinstance(twin.likelihood, LearnedVaryingNoise):
+            twin.likelihood = twin.likelihood.fitted()
         return twin

@@ -16,6 +16,7 @@ from kernelbench.solvers.gp.inference import Inference
 from kernelbench.solvers.gp.means import MeanFit
 from kernelbench.solvers.gp.model import GP
 from kernelbench.solvers.gp.posterior import Predictive
+from kernelbench.solvers.gp.varying import LearnedVaryingNoise
 from kernelbench.solvers.gp.warps import Warp
 
 #: The rows and the simulated targets that measure a parameter's units. Being right to within a
@@ -52,6 +53,8 @@ class Objective:
         self.step = self._flat([each.step or np.nan for each in self.learnables])
         #: These have no bounds, unless the user gave some.
         self.in_users_units = np.isnan(self.step)
+        #: Those that restarts and averaging leave alone, since there are many and all are settled.
+        self.is_auxiliary = np.isin(self.roles, ["inducing", "noise shape"])
         #: Those that it is a fault to end on.
         self.has_own_bounds = ~self.in_users_units
         if self.in_users_units.any():
@@ -80,6 +83,9 @@ class Objective:
             if tempering is not None:
                 value *= tempering
                 self._gradient.mul_(tempering)
+            if isinstance(self.gp.likelihood, LearnedVaryingNoise):
+                (log_prior := self.gp.likelihood.log_prior()).backward()
+                value += log_prior.item()
             for prior in self._priors:
                 value += _log_prior(prior, of_raw=tempering is not None)
         return value, self._gradient.numpy(force=True).copy()

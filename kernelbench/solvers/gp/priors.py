@@ -32,6 +32,7 @@ _BY_ROLE = {
     "amplitude": _Sinh(0.0, 3.0, 0.3),
     "lengthscale": _Sinh(1.0, 1.2, 0.5),
     "power": _Sinh(0.0, 2.0, 0.3),
+    "factor": _Sinh(0.0, 1.5, 3.0),  # Not a logarithm. A correlation of 0.99 takes factors of 10.
 }
 _OTHER_ROLES = _Sinh(0.0, 1.5, 0.3)
 #: How far one column's lengthscale departs from the one that all columns share.
@@ -87,6 +88,7 @@ class LogPosterior:
 
         self.names = self._padded(objective.names, "lengthscale")
         self.roles = self._padded(objective.roles, "lengthscale")
+        self.is_auxiliary = self._padded(objective.is_auxiliary, False)
         self.in_users_units = self._padded(objective.in_users_units, False)
         self.has_own_bounds = ~self.in_users_units & ~self.is_normal
         # The curvature in z lies between the prior's, which is 1, and the data's, which grows with
@@ -136,7 +138,7 @@ class LogPosterior:
         Each counts as one, except the columns' departures, which count by their squares as in
         MacKay's (1992) evidence framework.
         """
-        count = float(np.count_nonzero(~self.is_unused & (self.roles != "inducing")))
+        count = float(np.count_nonzero(~self.is_unused & ~self.is_auxiliary))
         return count - sum(max(len(g) - mode[g].dot(mode[g]), 0) for g in self._groups)
 
     @property

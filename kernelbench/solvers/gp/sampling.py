@@ -30,7 +30,7 @@ Potential = Callable[[NDArray], tuple[float, NDArray]]
 def sample(
     posterior: LogPosterior, mode: NDArray, count: int, random: np.random.Generator
 ) -> list[NDArray]:
-    free = ~posterior.is_unused & (posterior.roles != "inducing")
+    free = ~posterior.is_unused & ~posterior.is_auxiliary
 
     def point_at(offset: NDArray) -> NDArray:
         point = mode.copy()

@@ -10,7 +10,7 @@ One pass over the rows gathers these sums. A second sends the gradient in Kuf ba
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -28,7 +28,7 @@ from kernelbench.linalg.rows import Rows, take_rows
 from kernelbench.linalg.tiles import ALL, spans
 from kernelbench.solvers.gp.means import MeanFit
 from kernelbench.solvers.gp.model import GP
-from kernelbench.solvers.gp.posterior import Factors
+from kernelbench.solvers.gp.posterior import Factors, Predictive
 
 #: Inducing rows may nearly coincide. The bound stays a bound with this on Kuu's diagonal.
 _RELATIVE_JITTER = 1e-8
@@ -59,6 +59,8 @@ class _Sums(NamedTuple):
 
 class Sparse:
     """Inference through inducing rows, which are learned too if they are ``movable``."""
+
+    leaves_out = False
 
     def __init__(self, inducing: Tensor, movable: bool) -> None:
         self._start = inducing
@@ -117,6 +119,13 @@ class Sparse:
         return SparsePosterior(
             gp.snapshot(), data, sums.weights, value, sums.jitter, self.inducing, sums.factors
         )
+
+    def latent(self, gp: GP, data: Sample, same_kernel: bool) -> tuple[Tensor, Tensor]:
+        posterior = self.condition(gp, data)
+        factors: Any = posterior.kept_factors
+        predictive = Predictive(gp.kernel, gp.mean, posterior, lambda: factors)
+        mean, variance = predictive.mean_and_variance(data.x)
+        return mean, variance.clamp_min_(1e-300)
 
     def _bands(self, data: Sample) -> Iterator[slice]:
         return spans(len(data), _BAND_ENTRIES // len(self._start))

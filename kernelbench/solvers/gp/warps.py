@@ -3,6 +3,8 @@
 Each is a torch module. ``log_derivative`` is log dz/dy, which turns a density of z into one of y.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -10,10 +12,9 @@ from torch import Tensor
 
 from kernelbench.kernels.learnable import LOG_RANGE
 from kernelbench.kernels.roles import Learnable
+from kernelbench.solvers.gp.quadrature import hermite
 
 NAMES = (None, "log", "power")
-#: Gauss-Hermite quadrature over a standard normal.
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(48)
 _HERMITE_TERMS = 16
 
 
@@ -73,7 +74,48 @@ class Log(Warp):
         return covariance.expm1_().mul_(expected).mul_(expected[:, None])
 
 
-class Power(Warp):
+class _Curved(Warp):
+    """One whose moments take quadrature."""
+
+    def moments(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        values, weights = self._at_nodes(mean, variance)
+        expected = values @ weights
+        return expected, (values - expected[:, None]).square() @ weights
+
+    def covariance(self, mean: Tensor, covariance: Tensor) -> Tensor:
+        """By Mehler's formula: Σ_k a_k a_kᵀ ∘ correlationᵏ, for y's Hermite coefficients a."""
+        variance = covariance.diagonal().clone()
+        values, weights = self._at_nodes(mean, variance)
+        polynomials = np.polynomial.hermite_e.hermevander(
+            hermite(mean)[0].numpy(force=True), _HERMITE_TERMS
+        )
+        norms = np.sqrt(np.cumprod(np.arange(_HERMITE_TERMS + 1.0).clip(1)))
+        coefficients = (values * weights) @ values.new_tensor(polynomials / norms)
+        scale = torch.where(variance > 0, variance.rsqrt(), 0)
+        correlation = covariance.mul_(scale).mul_(scale[:, None])
+        total = torch.zeros_like(correlation)
+        for column in coefficients.T[1:].flip(0):
+            total.addr_(column, column).mul_(correlation)
+        total.diagonal().copy_(self.moments(mean, variance)[1])
+        return total
+
+    def _at_nodes(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        nodes, weights = hermite(mean)
+        return self.inverse(mean[:, None] + variance.sqrt()[:, None] * nodes), weights
+
+
+class Link(_Curved):
+    """From a likelihood: only its inverse is known, which gives the mean of y."""
+
+    def __init__(self, inverse: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self._inverse = inverse
+
+    def inverse(self, z: Tensor) -> Tensor:
+        return self._inverse(z)
+
+
+class Power(_Curved):
     """Box-Cox if the target is positive, and otherwise Yeo-Johnson, of (y - shift) / unit.
 
     The power lies between 0, which is the logarithm, and 2. Below 0, y would have no mean. Box-Cox
@@ -122,30 +164,6 @@ class Power(Warp):
             return 1.0, self.power, scaled.log()
         power = torch.where(scaled < 0, 2 - self.power, self.power)
         return scaled.sign(), power, scaled.abs().log1p()
-
-    def moments(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-        values, weights = self._at_nodes(mean, variance)
-        expected = values @ weights
-        return expected, (values - expected[:, None]).square() @ weights
-
-    def covariance(self, mean: Tensor, covariance: Tensor) -> Tensor:
-        """By Mehler's formula: Σ_k a_k a_kᵀ ∘ correlationᵏ, for y's Hermite coefficients a."""
-        variance = covariance.diagonal().clone()
-        values, weights = self._at_nodes(mean, variance)
-        polynomials = np.polynomial.hermite_e.hermevander(_NODES, _HERMITE_TERMS)
-        norms = np.sqrt(np.cumprod(np.arange(_HERMITE_TERMS + 1.0).clip(1)))
-        coefficients = (values * weights) @ values.new_tensor(polynomials / norms)
-        scale = torch.where(variance > 0, variance.rsqrt(), 0)
-        correlation = covariance.mul_(scale).mul_(scale[:, None])
-        total = torch.zeros_like(correlation)
-        for column in coefficients.T[1:].flip(0):
-            total.addr_(column, column).mul_(correlation)
-        total.diagonal().copy_(self.moments(mean, variance)[1])
-        return total
-
-    def _at_nodes(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-        z = mean[:, None] + variance.sqrt()[:, None] * mean.new_tensor(_NODES)
-        return self.inverse(z), mean.new_tensor(_WEIGHTS / _WEIGHTS.sum())
 
 
 def named(name: str | None, y: NDArray) -> Warp:

@@ -3,37 +3,37 @@
 import copy
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any, Self, get_args
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 import torch
-from gpytorch.means import Mean
+from gpytorch.likelihoods import Likelihood
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from kernelbench import memory
-from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.calls import deterministic
-from kernelbench.kernels.dot_product import CentredLinear
-from kernelbench.kernels.expressions import as_kernel
 from kernelbench.kernels.sample import Sample
-from kernelbench.kernels.stationary import Matern
-from kernelbench.linalg.rows import Rows, SparseRows, as_rows, as_tensor
+from kernelbench.linalg.rows import Rows, as_rows, as_tensor
 from kernelbench.linalg.threads import for_factorising
 from kernelbench.linalg.tiles import ALL
 from kernelbench.models import validation
-from kernelbench.solvers.gp import fitting, means, warps
+from kernelbench.models.gp.base import GaussianProcess, one_or_list
+from kernelbench.solvers.gp import families, fitting
 from kernelbench.solvers.gp.exact import ExactPosterior
 from kernelbench.solvers.gp.export import ExactModel
 from kernelbench.solvers.gp.likelihoods import ConstantNoise, GaussianNoise, PerRowNoise
-from kernelbench.solvers.gp.mixture import Noise
+from kernelbench.solvers.gp.mixture import Noise, no_noise
+from kernelbench.solvers.gp.observations import NonGaussian
 from kernelbench.solvers.gp.posterior import Posterior, Predictive
+from kernelbench.solvers.gp.varying import VaryingNoise
+
+_LIKELIHOODS = ("gaussian", "varying", "student", "poisson")
 
 
-class GPRegressor(RegressorMixin, validation.KernelEstimator):
+class GPRegressor(RegressorMixin, GaussianProcess):
     """Gaussian process regression, exact unless ``inducing`` is set. All values are in your units.
 
     Parameters
@@ -57,6 +57,9 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         "likelihood" is plain maximum likelihood. "mode" adds weak priors on the values that came
         from the data. "average" averages predictions over their posterior. "auto" averages where
         that matters, and otherwise takes the mode.
+    likelihood : {"gaussian", "varying", "student", "poisson"} or GPyTorch likelihood
+        Noise of one variance; noise whose variance depends on X; heavy tails, for outliers; counts,
+        whose rate is exp(f); or any likelihood that gives one value of y for each value of f.
     warp : {None, "log", "power"}, default None
         Model log y, or a learned power of y. Predictions are mapped back to y; the kernel, the mean
         and the noise are on the warped scale.
@@ -73,7 +76,11 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
     ----------
     kernel_ : Kernel
         At the mode, as are the noise, the mean, the likelihood and ``model_``.
-    noise_variance_ : float, or ndarray after a fit with per-row noise
+    noise_variance_ : float or ndarray
+        An array, for the training rows, if the noise is per-row or varying. For "student", the
+        square of its scale. Other likelihoods have none.
+    likelihood_ : GPyTorch likelihood
+        With its learned values, such as Student's ``degrees``.
     mean_ : float or GPyTorch mean
         The prior mean: its value if it is constant, otherwise the fitted module.
     log_marginal_likelihood_value_ : float
@@ -99,8 +106,6 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
     array([100.])
     """
 
-    _default_kernel = "matern"
-
     def __init__(
         self,
         kernel: Any = None,
@@ -111,6 +116,7 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         random_state: Any = None,
         *,
         hyperparameters: str = "auto",
+        likelihood: Any = "gaussian",
         warp: str | None = None,
         tune_rows: int | None = None,
         inducing: int | None = None,
@@ -124,6 +130,7 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         self.n_restarts = n_restarts
         self.random_state = random_state
         self.hyperparameters = hyperparameters
+        self.likelihood = likelihood
         self.warp = warp
         self.tune_rows = tune_rows
         self.inducing = inducing
@@ -147,17 +154,9 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         self
         """
         self.__dict__.pop("fits_", None)
-        plan = self._plan()
-        kernel = self._checked_kernel(plan.uses_priors)
         X, y = validation.training_data(self, X, y, multi_output=True, copy=True)
-        x, mean = self._learnable_form(as_rows(X), kernel), self._checked_mean(X.shape[1])
-        targets, noise = self._targets(x, y), self._known_noise(noise_variance, len(x))
-        plan.require_memory(len(x), len(targets), self._device())
-        with for_factorising(plan.inducing or len(x)):
-            self.fits_ = [
-                fitting.fit(kernel, mean, noise, data, copy.deepcopy(plan), self.kernel is None)
-                for data in targets
-            ]
+        likelihood = self._likelihood(noise_variance, len(y))
+        self._fit_each(as_rows(X), lambda x: self._targets(x, y), likelihood)
         return self
 
     @torch.inference_mode(False)
@@ -178,7 +177,7 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         first, noise = self._posteriors()[0], None
         X, y = validation.training_data(self, X, y, multi_output=True, reset=False)
         if not first.gp.likelihood.is_learned:
-            noise = self._usable_noise(self._new_noise(first, len(y), noise_variance))
+            noise = self._usable_noise(self._new_noise(first, as_rows(X), noise_variance))
         elif noise_variance is not None:
             raise ValueError("This model learned its noise, so new rows cannot bring their own")
         pairs = zip(self.fits_, self._same_targets(X, y), strict=True)
@@ -221,9 +220,9 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         if not (return_std or return_cov):
             # Only a warp makes the mean depend on the noise.
             warped = self._posteriors()[0].gp.warp.name is not None
-            noise = self._noise(len(x), include_noise and warped, noise_variance)
+            noise = self._noise(x, include_noise and warped, noise_variance)
             return self._by_target(lambda fit: [fit.mixture.mean(x, noise)], warped)[0]
-        noise = self._noise(len(x), include_noise, noise_variance)
+        noise = self._noise(x, include_noise, noise_variance)
         if return_cov:
             return self._by_target(lambda fit: fit.mixture.mean_and_covariance(x, noise))
         mean, variance = self._by_target(lambda fit: fit.mixture.mean_and_variance(x, noise))
@@ -247,7 +246,7 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         ndarray of shape (n_rows, n_probabilities) or (n_rows, n_probabilities, n_targets)
         """
         x, levels = self._new_rows(X), validation.probabilities(probabilities)
-        noise = self._noise(len(x), include_noise, noise_variance)
+        noise = self._noise(x, include_noise, noise_variance)
         return self._by_target(lambda fit: [fit.mixture.quantiles(x, noise, levels)])[0]
 
     def log_predictive_density(self, X: Any, y: Any, noise_variance: Any = None) -> NDArray:
@@ -266,8 +265,8 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         """
         check_is_fitted(self)
         X, y = validation.training_data(self, X, y, multi_output=True, reset=False)
-        targets, noise = self._same_targets(X, y), self._noise(len(y), True, noise_variance)
-        remaining = iter(targets)
+        targets = self._same_targets(X, y)
+        remaining, noise = iter(targets), self._noise(targets[0].x, True, noise_variance)
 
         def density(fit: fitting.Fit) -> list[Tensor]:
             data = next(remaining)
@@ -334,9 +333,11 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
         if not self.__sklearn_is_fitted__():
             given = Sample.of(X)
             x = self._on_device(given.x)
-            kernel = self._checked_kernel().adapted(Sample(x, names=given.names))
+            kernel = self._checked_kernel().adapted(replace(given, x=x))
             prior = Predictive(kernel, self._checked_mean(x.shape[1]))
-            draws = prior.draws(x, count, random)
+            draws, likelihood = prior.draws(x, count, random), self._likelihood(None, len(x))
+            if isinstance(likelihood, NonGaussian):
+                draws = likelihood.link().inverse(draws)
             return (draws.exp() if self.warp == "log" else draws).numpy(force=True)
         x = self._new_rows(X)
         (found,) = self._by_target(lambda fit: [fit.mixture.draws(x, count, random)])
@@ -358,60 +359,40 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
             )
 
         def moments(fit: fitting.Fit) -> list[Tensor]:
-            rows = ALL if fit.rows is None else fit.rows
-            return [each[rows] for each in fit.mixture.leave_one_out()]
+            rows, y = (
+                ALL if fit.rows is None else fit.rows,
+                as_tensor(fit.data.y).to(fit.mode.weights),
+            )
+            return [each[rows] for each in fit.mixture.leave_one_out(y)]
 
         mean, variance = self._by_target(moments)
         return mean, np.sqrt(variance)
 
     @property
-    def kernel_(self) -> Any:
-        return self._each(lambda posterior: posterior.gp.kernel)
-
-    @property
     def noise_variance_(self) -> Any:
-        def noise(posterior: Posterior) -> Any:
-            likelihood = posterior.gp.likelihood
-            variances = likelihood.noise.numpy(force=True)
-            return variances.copy() if isinstance(likelihood, PerRowNoise) else variances.item()
+        def noise(fit: fitting.Fit) -> Any:
+            likelihood = fit.mode.gp.likelihood
+            if isinstance(likelihood, ConstantNoise | families.Student):
+                return torch.as_tensor(likelihood.variance, dtype=torch.float64).item()
+            if isinstance(likelihood, NonGaussian):
+                raise AttributeError("This likelihood has no noise variance")
+            variances = likelihood.variances(fit.data).numpy(force=True)
+            return variances.copy() if fit.rows is None else variances[fit.rows]
 
-        return self._each(noise)
-
-    @property
-    def mean_(self) -> Any:
-        def mean(posterior: Posterior) -> Any:
-            value = means.constant_value(posterior.gp.mean)
-            return posterior.gp.mean if value is None else value
-
-        return self._each(mean)
+        check_is_fitted(self)
+        return one_or_list([noise(fit) for fit in self.fits_])
 
     @property
-    def log_marginal_likelihood_value_(self) -> Any:
-        return self._each(lambda posterior: posterior.log_likelihood)
+    def likelihood_(self) -> Any:
+        def likelihood(posterior: Posterior) -> Any:
+            own = posterior.gp.likelihood
+            return own.module if isinstance(own, families.FromGPyTorch) else own
+
+        return self._each(likelihood)
 
     @property
     def power_(self) -> Any:
         return self._each(lambda posterior: float(posterior.gp.warp.power.detach()))
-
-    @property
-    def n_draws_(self) -> Any:
-        check_is_fitted(self)
-        return _one_or_list([len(fit.draws) for fit in self.fits_])
-
-    @property
-    def jitter_(self) -> Any:
-        return self._each(lambda posterior: posterior.jitter)
-
-    @property
-    def history_(self) -> Any:
-        check_is_fitted(self)
-        columns = ["run", "objective"]
-        return _one_or_list([pd.DataFrame(fit.history, columns=columns) for fit in self.fits_])
-
-    @property
-    def n_iter_(self) -> Any:
-        check_is_fitted(self)
-        return _one_or_list([len(fit.history) for fit in self.fits_])
 
     @property
     def model_(self) -> Any:
@@ -419,90 +400,45 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
             raise AttributeError("A fit with inducing rows has no ExactGP")
         return self._each(ExactModel)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "fits_")
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
         tags.target_tags.multi_output = True
         return tags
 
-    def _plan(self) -> fitting.Plan:
-        def optional(name: str, least: int) -> int | None:
-            value = getattr(self, name)
-            return None if value is None else validation.count(name, value, least)
-
-        return fitting.Plan(
-            bool(self.optimize),
-            validation.choice(
-                "hyperparameters", self.hyperparameters, get_args(fitting.Hyperparameters)
-            ),
-            validation.choice("warp", self.warp, warps.NAMES),
-            validation.count("n_restarts", self.n_restarts, 0),
-            optional("max_iter", 1),
-            optional("tune_rows", 2),
-            optional("inducing", 1),
-            validation.generator(0 if self.random_state is None else self.random_state),
-        )
-
-    def _checked_kernel(self, with_priors: bool = False) -> Kernel:
-        if self.kernel is not None:
-            return validation.definite(as_kernel(self.kernel), "a Gaussian process")
-        if not with_priors:
-            return Matern(2.5)
-        return Matern(3.5) if self.mean == "linear" else Matern(3.5) + CentredLinear()
-
-    def _checked_mean(self, n_columns: int) -> Mean:
-        if isinstance(self.mean, Mean):
-            mean = deterministic(copy.deepcopy(self.mean).to(self._device(), torch.float64))
-            return mean if self.optimize else mean.requires_grad_(False)
-        if not (isinstance(self.mean, str) and self.mean in means.NAMES):
-            raise ValueError(
-                f"mean must be one of {means.NAMES} or a gpytorch.means.Mean, got {self.mean!r}"
-            )
-        return means.named(self.mean, n_columns).to(self._device())
-
-    def _device(self) -> torch.device:
-        kind = str(self.device).partition(":")[0]
-        if kind not in ("cpu", "cuda"):
-            raise ValueError(f"device must be 'cpu' or 'cuda', got {self.device!r}")
-        if kind == "cuda" and not torch.cuda.is_available():
-            raise ValueError(
-                f"device={self.device!r} needs a CUDA GPU and a CUDA build of torch, "
-                f"but torch {torch.__version__} finds none"
-            )
-        return torch.device(self.device)
-
-    def _learnable_form(self, x: Rows, kernel: Kernel) -> Rows:
-        """A lengthscale's gradient passes through the scaled rows, which must then be dense."""
-        if not (self.optimize and isinstance(x, SparseRows)):
-            return x
-        if all(part.learns_from_sparse_rows for part in kernel.walk()):
-            return x
-        advice = 'Hold them with fixed="lengthscale", or use a kernel such as tanimoto or linear.'
-        memory.require(80 * len(x) * x.shape[1], "Learning lengthscales on this sparse X", advice)
-        return x[ALL]
-
-    def _on_device(self, x: Rows) -> Rows:
-        return x if self._device().type == "cpu" else x[ALL].to(self._device())
-
-    def _new_rows(self, X: Any) -> Rows:
-        return self._on_device(validation.new_rows(self, X))
-
     def _targets(self, x: Rows, y: NDArray) -> list[Sample]:
-        x, columns = self._on_device(x), validation.numeric_target(y).reshape(len(x), -1).T
-        names = validation.column_names(self)
-        return [Sample(x, np.ascontiguousarray(column), names=names) for column in columns]
+        columns = validation.numeric_target(y).reshape(len(x), -1).T
+        return [self._sample(x, np.ascontiguousarray(column)) for column in columns]
 
     def _same_targets(self, X: Any, y: NDArray) -> list[Sample]:
-        targets = self._targets(as_rows(X), y)
+        targets = self._targets(self._on_device(as_rows(X)), y)
         if len(targets) != len(self.fits_):
             raise ValueError(f"y has {len(targets)} targets, but the fit had {len(self.fits_)}")
         return targets
 
-    def _noise(self, n_rows: int, included: bool, given: Any) -> Noise:
-        return lambda posterior: self._new_noise(posterior, n_rows, given) if included else 0.0
+    def _noise(self, x: Rows, included: bool, given: Any) -> Noise:
+        if self.fits_[0].y is not None and given is not None:
+            raise ValueError("noise_variance needs a Gaussian likelihood")
+        return (lambda posterior: self._new_noise(posterior, x, given)) if included else no_noise
+
+    def _likelihood(self, noise_variance: Any, n_rows: int) -> fitting.Given:
+        given: Any = self.likelihood
+        known = self._known_noise(noise_variance, n_rows)
+        if not (
+            isinstance(given, Likelihood) or (isinstance(given, str) and given in _LIKELIHOODS)
+        ):
+            raise ValueError(
+                f"likelihood must be one of {_LIKELIHOODS} or a GPyTorch likelihood, got {given!r}"
+            )
+        if known is not None and given != "gaussian":
+            raise ValueError('A known noise_variance needs likelihood="gaussian"')
+        if given in ("gaussian", "varying"):
+            return known or ("varying" if given == "varying" else "gaussian")
+        if self.warp is not None:
+            raise ValueError('A warp needs likelihood="gaussian" or "varying"')
+        if isinstance(given, str):
+            return families.named(given)
+        module = deterministic(copy.deepcopy(given).to(self._device(), torch.float64))
+        return families.FromGPyTorch(module if self.optimize else module.requires_grad_(False))
 
     def _known_noise(self, given: Any, n_rows: int) -> GaussianNoise | None:
         if given is None and self.noise_variance is not None:
@@ -524,11 +460,14 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
             raise ValueError("With inducing rows, noise_variance must be positive")
         return variances
 
-    def _new_noise(self, posterior: Posterior, n_rows: int, given: Any) -> Tensor:
+    def _new_noise(self, posterior: Posterior, x: Rows, given: Any) -> Tensor:
+        n_rows = len(x)
         if given is not None:
             return as_tensor(validation.per_row("noise_variance", given, n_rows)).to(
                 posterior.weights
             )
+        if isinstance(posterior.gp.likelihood, VaryingNoise):
+            return posterior.gp.likelihood.at(x).detach()
         if isinstance(posterior.gp.likelihood, PerRowNoise):
             raise ValueError(
                 "This model was fitted with per-row noise, so new rows need their own "
@@ -536,15 +475,8 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
             )
         return posterior.gp.likelihood.noise.detach().expand(n_rows)
 
-    def _posteriors(self) -> list[Posterior]:
-        check_is_fitted(self)
-        return [fit.mode for fit in self.fits_]
-
     def _is_exact(self) -> bool:
         return isinstance(self._posteriors()[0], ExactPosterior)
-
-    def _each(self, read: Callable[[Posterior], Any]) -> Any:
-        return _one_or_list([read(posterior) for posterior in self._posteriors()])
 
     def _by_target(
         self, compute: Callable[[fitting.Fit], Any], solves: bool = True
@@ -556,7 +488,3 @@ class GPRegressor(RegressorMixin, validation.KernelEstimator):
             (parts[0] if len(parts) == 1 else torch.stack(parts, -1)).numpy(force=True)
             for parts in results
         )
-
-
-def _one_or_list(values: list[Any]) -> Any:
-    return values[0] if len(values) == 1 else values

@@ -1,0 +1,26 @@
+"""Many classes, from a model for each pair of them."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+
+def class_pairs(n_classes: int) -> NDArray:
+    """With two classes the second is positive; with more, the first of each pair."""
+    return np.array([[1, 0]]) if n_classes == 2 else np.column_stack(np.triu_indices(n_classes, 1))
+
+
+def coupled(log_odds: NDArray, n_classes: int) -> NDArray:
+    """The probabilities p that minimise Σ (r_ji p_i - r_ij p_j)², for r_ij the pairs' own.
+
+    This is the second method of Wu, Lin and Weng (2004).
+    """
+    first, second = class_pairs(n_classes).T
+    wins = np.zeros((len(log_odds), n_classes, n_classes))
+    log_odds = log_odds.clip(-16, 16)
+    wins[:, first, second], wins[:, second, first] = expit(log_odds), expit(-log_odds)
+    # Adding 11ᵀ stands for Σp = 1, and makes the system regular when the pairs agree exactly.
+    system, classes = 1 - wins * wins.transpose(0, 2, 1), np.arange(n_classes)
+    system[:, classes, classes] += (wins**2).sum(1)
+    found = np.linalg.solve(system, np.ones(n_classes)).clip(1e-12)
+    return found / found.sum(1, keepdims=True)
