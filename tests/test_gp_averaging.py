@@ -187,6 +187,13 @@ class TestAveraging:
             kb.GPRegressor(**options).fit(*wave)
 
 
+@pytest.mark.parametrize(("n", "d", "frequency"), [(50, 1, 2.5), (200, 1, 7), (400, 2, 2.5)])
+def test_rapid_variation_is_not_taken_for_noise(n, d, frequency, rng):
+    X = rng.uniform(0, 10, (n + 200, d))
+    f = np.sin(frequency * X).sum(1)
+    assert kb.GPRegressor().fit(X[:n], rng.normal(f[:n], 0.1)).score(X[n:], f[n:]) > 0.8
+
+
 class TestOverfitting:
     def test_thirty_columns_of_which_two_matter(self, rng):
         X = rng.normal(size=(1100, 30))

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, special, stats
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_digits, load_iris
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss, root_mean_squared_error
 
@@ -312,6 +312,12 @@ class TestClassifier:
         assert log_loss(y[1::2], found) < 0.15
         assert_array_equal(model.predict(X[1::2]), model.classes_[found.argmax(1)])
         assert len(model.kernel_) == 3
+
+    def test_ten_classes_are_as_sure_as_they_are_right(self):
+        X, y = load_digits(return_X_y=True)
+        model = kb.GPClassifier("rbf(30)").fit(X[::8], y[::8])
+        confidence = model.predict_proba(X[1::2]).max(1).mean()
+        assert confidence == pytest.approx(model.score(X[1::2], y[1::2]), abs=0.04)
 
     @pytest.mark.parametrize("y", [[0, 1], [0] * 30 + [1], [0, 1, 2]], ids=["two", "lone", "three"])
     def test_a_class_of_one_row(self, y):

@@ -202,7 +202,7 @@ SCHEMAS: dict[str, tuple[Any, dict[str, Any]]] = {
     "SVCCV": (SVCCV, _SEARCH),
     "SVRCV": (SVRCV, _SEARCH | _attributes("residuals residual_weights ranges")),
     "GPRegressor": (GPRegressor, {"targets": _TARGETS}),
-    "GPClassifier": (GPClassifier, {"targets": _TARGETS} | _attributes("classes")),
+    "GPClassifier": (GPClassifier, {"targets": _TARGETS} | _attributes("classes sharpness")),
     "PolynomialRidge": (PolynomialRidge, _attributes("coef domain") | {"chebyshev": "series_"}),
     "Forecaster": (
         Forecaster,

@@ -80,10 +80,13 @@ class GaussianProcess(validation.KernelEstimator):
         return tags
 
     def _fit_each(
-        self, x: Rows, samples: Callable[[Rows], list[Sample]], likelihood: fitting.Given
+        self,
+        plan: fitting.Plan,
+        x: Rows,
+        samples: Callable[[Rows], list[Sample]],
+        likelihood: fitting.Given,
     ) -> None:
         """``samples`` gives the data of each fit, from the rows in the form that it needs."""
-        plan = self._plan()
         kernel, mean = self._checked_kernel(plan.uses_priors), self._checked_mean(x.shape[1])
         each = samples(self._on_device(self._learnable_form(x, kernel)))
         size = max(map(len, each))

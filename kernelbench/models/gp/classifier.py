@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.special import expit
+from scipy.optimize import minimize_scalar
+from scipy.special import expit, log_softmax, softmax
 from sklearn.base import ClassifierMixin
 
 from kernelbench.kernels.sample import Sample
@@ -18,6 +19,11 @@ from kernelbench.models.class_pairs import class_pairs, coupled
 from kernelbench.models.gp.base import GaussianProcess
 from kernelbench.solvers.gp.families import Probit
 from kernelbench.solvers.gp.fitting import Fit
+
+#: Enough rows to find one number.
+_CALIBRATION_ROWS = 2000
+#: Of the prior on the logarithm of ``sharpness_``.
+_SHARPNESS_SPREAD = 0.3
 
 
 class GPClassifier(ClassifierMixin, GaussianProcess):
@@ -37,6 +43,8 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
+    sharpness_ : float
+        With more than two classes, the power to which the coupled probabilities are raised.
     kernel_, mean_, log_marginal_likelihood_value_, n_draws_, jitter_, history_
         As in ``GPRegressor``. With more than two classes, each is a list with an item for each
         pair: (0, 1), (0, 2), and so on.
@@ -100,9 +108,13 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
             rows = np.flatnonzero((labels == positive) | (labels == negative))
             return replace(whole.subset(rows), origin=None)
 
-        pairs = class_pairs(len(classes))
-        self._fit_each(as_rows(X), lambda x: [of_pair(x, *pair) for pair in pairs], Probit())
-        self.classes_ = classes
+        pairs, plan = class_pairs(len(classes)), self._plan()
+        if len(classes) > 2 and plan.hyperparameters == "auto":
+            plan = replace(plan, hyperparameters="mode")  # Calibration does the rest, far cheaper.
+        self._fit_each(plan, as_rows(X), lambda x: [of_pair(x, *pair) for pair in pairs], Probit())
+        self.classes_, self.sharpness_ = classes, 1.0
+        if len(classes) > 2:
+            self.sharpness_ = self._calibrate(self._on_device(as_rows(X)), labels)
         return self
 
     def predict(self, X: Any) -> NDArray:
@@ -135,7 +147,31 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
             for rows in spans(len(x), 2**22 // count**2):
                 odds = np.column_stack([_log_odds(fit, take_rows(x, rows)) for fit in self.fits_])
                 parts.append(expit(odds * [-1, 1]) if count == 2 else coupled(odds, count))
-        return np.concatenate(parts)
+        return softmax(self.sharpness_ * np.log(np.concatenate(parts).clip(1e-300)), axis=1)
+
+    def _calibrate(self, x: Rows, labels: NDArray) -> float:
+        """The power of the coupled probabilities that best predicts rows left out one at a time.
+
+        Every pair keeps a little doubt, and coupling adds it all up.
+        """
+        count, odds = len(self.classes_), []
+        rows = np.argsort(labels, kind="stable")[:: 1 + len(labels) // _CALIBRATION_ROWS]
+        some = take_rows(x, torch.from_numpy(rows).to(x.device))
+        with for_factorising(max(len(fit.mode.centres) for fit in self.fits_)):
+            for fit, pair in zip(self.fits_, class_pairs(count), strict=True):
+                odds.append(_log_odds(fit, some))
+                if self.inducing is None:
+                    mixture: Any = fit.mixture
+                    no, yes = mixture.left_out_log_probabilities([0.0, 1.0]).numpy(force=True)
+                    is_own = np.isin(labels, pair)
+                    odds[-1][is_own[rows]] = (yes - no)[(np.cumsum(is_own) - 1)[rows[is_own[rows]]]]
+        logs = np.log(coupled(np.column_stack(odds), count))
+
+        def loss(log_power: float) -> float:
+            own = log_softmax(np.exp(log_power) * logs, axis=1)[np.arange(len(rows)), labels[rows]]
+            return (log_power / _SHARPNESS_SPREAD) ** 2 / 2 - own.sum()
+
+        return float(np.exp(minimize_scalar(loss, bounds=(-2, 2)).x))
 
 
 def _log_odds(fit: Fit, x: Rows) -> NDArray:

@@ -156,7 +156,7 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         self.__dict__.pop("fits_", None)
         X, y = validation.training_data(self, X, y, multi_output=True, copy=True)
         likelihood = self._likelihood(noise_variance, len(y))
-        self._fit_each(as_rows(X), lambda x: self._targets(x, y), likelihood)
+        self._fit_each(self._plan(), as_rows(X), lambda x: self._targets(x, y), likelihood)
         return self
 
     @torch.inference_mode(False)

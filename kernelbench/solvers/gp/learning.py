@@ -18,6 +18,8 @@ from kernelbench.solvers.gp.priors import LogPosterior
 _ROUGH_TOLERANCE = 0.3
 #: A search that ends on a gradient this large has only lost its way, so it sets out afresh.
 _STILL_STEEP = 10.0
+#: A start that is this near to the best value, before any search, may well end above it.
+_WITHIN_REACH = 5.0
 #: Without priors, small tables often have several optima, and searches are cheap there. So
 #: lengthscales that came from the data are also tried at these factors, with the noise at those.
 _OTHER_STARTS, _OTHER_STARTS_ROWS = ((1.0, 0.01), (0.5, 1.0)), 700
@@ -85,6 +87,19 @@ def learn(
         if abs(optima[-1].value - optima[0].value) < 0.5:
             break
     search(best().point if optima else objective.start)
+    if isinstance(objective, LogPosterior) and not best().ran_out:
+        # From long lengthscales, a search takes any rapid variation for noise.
+        finer = [
+            (_value_at(objective, each), each) for each in objective.finer_starts(best().point)
+        ]
+        value, point = max(finer, key=lambda pair: pair[0], default=(-math.inf, objective.start))
+        if value > best().value - _WITHIN_REACH:
+            search(point)
+    if (objective.roles == "factor").any():
+        # Until the lengthscales are right, outputs can seem unrelated, and they then stay so.
+        search(
+            np.where(np.isin(objective.roles, ["factor", "shape"]), objective.start, best().point)
+        )
     level = -math.inf
     while isinstance(objective, LogPosterior) and not best().ran_out and best().value > level + 1:
         level = best().value
@@ -106,6 +121,13 @@ def learn(
     else:
         _report_bounds(objective, best())
     return best().point, history
+
+
+def _value_at(objective: Target, point: NDArray) -> float:
+    try:
+        return float(np.nan_to_num(objective(point)[0], nan=-math.inf))
+    except NotPositiveDefiniteError:
+        return -math.inf
 
 
 def _maximise(

@@ -58,6 +58,15 @@ class ObservedMixture(Mixture):
         ]
         return torch.cat(parts, -1).logsumexp(1) - math.log(len(self.posteriors))
 
+    @torch.no_grad()
+    def left_out_log_probabilities(self, values: list[float]) -> Tensor:
+        """The same at each training row, given only the others. For exact inference."""
+        normals = [self._left_out(each) for each in self.posteriors]
+        means = torch.stack([mean for mean, _, _ in normals])
+        stds = torch.stack([variance.sqrt() for _, variance, _ in normals])
+        each = torch.stack([self._log_densities(means, stds, 0 * means[0] + y) for y in values])
+        return each.logsumexp(1) - math.log(len(self.posteriors))
+
     @property
     def _likelihoods(self) -> list[Any]:
         return [posterior.gp.likelihood for posterior in self.posteriors]

@@ -48,6 +48,7 @@ _SHAPE_PER_ROW = 0.1
 _DOUBT = 10.0
 #: A period or frequency is log-normal, with this spread.
 _PERIOD_SPREAD = 0.5
+_MOST_FINER_STARTS = 5
 
 
 class LogPosterior:
@@ -131,6 +132,32 @@ class LogPosterior:
 
     def assign(self, point: NDArray) -> None:
         self.objective.assign(self._raw(point)[0])
+
+    def finer_starts(self, optimum: NDArray) -> list[NDArray]:
+        """Points at which half of what ``optimum`` takes for noise is signal on a finer scale.
+
+        Their lengthscales fall by threes, for as long as the rows are dense enough to show that.
+        """
+        is_scaled = self.is_normal & (self.roles == "lengthscale") & ~self.is_unused
+        for group in self._groups:
+            is_scaled[group] = False  # The value that they share moves them all.
+        if not is_scaled.any():
+            return []
+        start, size = self.start.copy(), len(self.objective.start)
+        for index in self._noise:
+            grid = np.linspace(self.lower[index], optimum[index], 12)
+            levels = [
+                self._raw(np.where(np.arange(len(start)) == index, z, start))[0][index]
+                for z in grid
+            ]
+            start[index] = np.interp(levels[-1] - math.log(2), levels, grid)
+        n_columns = 1 if is_scaled[:size].any() else min(map(len, self._groups))
+        count = int(math.log(len(self.objective.data), 3) / n_columns)
+        raw = self._padded(self._raw(start)[0], 0.0)
+        return [
+            np.where(is_scaled, self._coordinates(raw - step * math.log(3)), start)
+            for step in range(1, 1 + min(count, _MOST_FINER_STARTS))
+        ]
 
     def effective_parameters(self, mode: NDArray) -> float:
         """About how many hyperparameters the data have determined.
