@@ -100,7 +100,7 @@ class Categorical(Kernel):
         """With a rank, the covariance between the levels."""
         if self.levels is None or not self.rank:
             raise AttributeError("covariance needs a rank, and levels, which a fit finds")
-        codes = torch.tensor([[code_of(level)] for level in self.levels]).to(self.scales)
+        codes = self.scales.new_tensor([[code_of(level)] for level in self.levels])
         return pd.DataFrame(self.matrix(codes, codes).numpy(force=True), self.levels, self.levels)
 
     def matrix(self, x: Tensor, y: Tensor) -> Tensor:

@@ -134,7 +134,7 @@ class Hyperparameter(Setting):
         if constraint := self._constraint(kernel):
             value = constraint.transform(raw)
         elif self.domain == "real":
-            value = start + start.abs().clamp_min(1) * raw
+            value = start + (raw if self.role == "factor" else start.abs().clamp_min(1) * raw)
         else:
             value = start * raw.exp()
         return value if (dtype := input_dtype.get()) is None else value.to(dtype)

@@ -95,11 +95,10 @@ def learn(
         value, point = max(finer, key=lambda pair: pair[0], default=(-math.inf, objective.start))
         if value > best().value - _WITHIN_REACH:
             search(point)
-    if (objective.roles == "factor").any():
-        # Until the lengthscales are right, outputs can seem unrelated, and they then stay so.
-        search(
-            np.where(np.isin(objective.roles, ["factor", "shape"]), objective.start, best().point)
-        )
+    if (is_factor := objective.roles == "factor").any():
+        # Near no correlation the likelihood is almost flat, so go boldly the way that it leans.
+        point = np.where(objective.roles == "shape", objective.start, best().point)
+        search(np.where(is_factor, np.sign(point - objective.start), point))
     level = -math.inf
     while isinstance(objective, LogPosterior) and not best().ran_out and best().value > level + 1:
         level = best().value
