@@ -114,6 +114,15 @@ def test_the_classifier_equals_sequential_ep(wave):
     assert_allclose(found, expected, atol=1e-6)
 
 
+def test_the_classifier_equals_gpy():
+    """The values are from GPy 1.16.1's EP, at epsilon=1e-16."""
+    x = np.linspace(0, 6, 20)
+    model = kb.GPClassifier(KERNEL, **HELD).fit(x[:, None], np.sin(7 * x) + np.sin(x) > 0)
+    found = model.predict_proba([[0.5], [3], [5], [8]])[:, 1]
+    assert_allclose(found, [0.542722, 0.431661, 0.190438, 0.49459], atol=1e-5)
+    assert model.log_marginal_likelihood_value_ == pytest.approx(-14.337819, abs=1e-5)
+
+
 def test_an_outlier_against_mcmc(rng):
     """Four hundred chains of the preconditioned Crank-Nicolson sampler."""
     x = np.linspace(0, 3, 12)[:, None]
