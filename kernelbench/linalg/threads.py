@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from threading import Lock
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401 (its BLAS must be loaded before pools are looked up)
 import torch
@@ -88,6 +88,13 @@ def _mkl_limiter() -> Callable[[int], int]:
     return getattr(ctypes.CDLL(torch._C.__file__), "MKL_Set_Num_Threads_Local", int)
 
 
+def _set_blas_threads(pool: Any, count: int) -> None:
+    """Recent threadpoolctl ignores all other threads until the one that set a limit lets go."""
+    pool.set_num_threads(count)
+    if hasattr(pool, "clear_controlling_thread"):
+        pool.clear_controlling_thread()
+
+
 class _BlasLimit:
     """A context in which NumPy's and SciPy's BLAS have one thread.
 
@@ -104,7 +111,7 @@ class _BlasLimit:
                 own = (p for p in _pools("blas") if p.threading_layer == "pthreads")
                 self._before = [(pool, pool.get_num_threads()) for pool in own]
                 for pool, _ in self._before:
-                    pool.set_num_threads(1)
+                    _set_blas_threads(pool, 1)
             self._inside += 1
 
     def __exit__(self, *error: object) -> None:
@@ -113,7 +120,7 @@ class _BlasLimit:
             self._inside -= 1
             if not self._inside:
                 for pool, count in self._before:
-                    pool.set_num_threads(count)
+                    _set_blas_threads(pool, count)
 
 
 quiet_blas = _BlasLimit()
