@@ -8,6 +8,9 @@ from kernelbench.version import __version__ as __version__
 # torch and scikit-learn take seconds to import, so each name is loaded on first use.
 _MODULES = ("datasets", "kernels", "plotting")
 _HOMES = {
+    "AutoClassifier": "models.tables.classifier",
+    "AutoRegressor": "models.tables.regressor",
+    "importance": "models.tables.importance",
     "SVC": "models.svm.estimators",
     "SVR": "models.svm.estimators",
     "NuSVC": "models.svm.nu",
@@ -53,6 +56,9 @@ if TYPE_CHECKING:
     from kernelbench.models.svm.nu import OneClassSVM as OneClassSVM
     from kernelbench.models.svm.search import SVCCV as SVCCV
     from kernelbench.models.svm.search import SVRCV as SVRCV
+    from kernelbench.models.tables.classifier import AutoClassifier as AutoClassifier
+    from kernelbench.models.tables.importance import importance as importance
+    from kernelbench.models.tables.regressor import AutoRegressor as AutoRegressor
     from kernelbench.solvers.svm import NotCertifiedError as NotCertifiedError
     from kernelbench.storage import load as load
     from kernelbench.storage import save as save

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from typing import IO, Any
 import pandas as pd
 
 _MANIFEST = ".kernelbench.json"
+_SIGNED_NUMBER = re.compile(r"[-+][\d.,]+([eE][-+]?\d+)?")
 
 
 @contextmanager
@@ -39,7 +41,7 @@ def csv_bytes(table: pd.DataFrame) -> bytes:
 
     def inert(cell: Any) -> Any:
         formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{cell}" if formula else cell
+        return f"'{cell}" if formula and not _SIGNED_NUMBER.fullmatch(cell) else cell
 
     safe = table.apply(lambda column: column.map(inert) if column.dtype.kind in "OUT" else column)
     return safe.rename(columns=inert).to_csv(index=False).encode()

@@ -10,8 +10,10 @@ from typing import Any
 import typer
 
 from kernelbench.cli.compare import compare
+from kernelbench.cli.fit import fit
 from kernelbench.cli.forecast import forecast
 from kernelbench.cli.inspect import inspect
+from kernelbench.cli.predict import predict
 
 app = typer.Typer(
     help="Exact support vector machines and Gaussian processes, compared fairly.",
@@ -20,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (compare, forecast, inspect):
+for command in (compare, fit, predict, forecast, inspect):
     app.command()(command)
 
 

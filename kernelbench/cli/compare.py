@@ -6,13 +6,13 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from kernelbench.cli import options
+from kernelbench.cli import fit, options
 
 
 def compare(
-    data: Annotated[str, Argument(help="A file, or airfoil, diabetes or istanbul.")] = "diabetes",
+    data: options.Data = "diabetes",
     target: options.Target = None,
     out: options.Out = None,
     as_json: options.Json = False,
@@ -22,14 +22,19 @@ def compare(
     folds: Annotated[int, Option(help="The number of folds.")] = 5,
     holdout: Annotated[float | None, Option(help="Hold out this share once, such as 0.2.")] = None,
     repeats: Annotated[int, Option(help="How many times to shuffle and split.")] = 1,
-    groups: Annotated[str | None, Option(help="A column whose groups stay in one fold.")] = None,
-    time: Annotated[str, Option(help="The column that orders rows in time, or none.")] = "auto",
-    task: Annotated[str, Option(help="regression or classification.")] = "auto",
-    seed: Annotated[int, Option(help="Seeds the folds.")] = 0,
+    save: Annotated[
+        Path | None, Option(help="Fit the best model to all rows, and save it here.")
+    ] = None,
+    groups: options.Groups = None,
+    time: options.Time = "auto",
+    task: options.Task = "auto",
+    seed: options.Seed = 0,
     jobs: Annotated[int | None, Option(help="Fits at a time. [default: one a core]")] = None,
     scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler.")] = None,
+    keep: options.Keep = None,
     drop: options.Drop = None,
     missing: options.Missing = None,
+    real: options.Real = None,
     text: options.Text = None,
     sheet: options.Sheet = None,
     header: options.Header = None,
@@ -37,44 +42,41 @@ def compare(
     dayfirst: options.DayFirst = None,
 ) -> None:
     """Cross-validate SVR and a Gaussian process on a table, and say which predicts better."""
-    table, target = options.load(data, locals(), target)
-    if table.shape[1] < 2:
-        raise ValueError(f"{data} has only one column, but a study needs a target and an input")
-    grouping = groups and options.column(table, groups)
-    clock = (
-        {"auto": "auto", "none": None}[time]
-        if time in ("auto", "none")
-        else options.column(table, time)
-    )
+    X, y, settings = options.study(data, locals())
+    if save:
+        fit.require_replaceable(save)
 
     import kernelbench as kb
     from kernelbench.files import OutputFolder
     from kernelbench.study.report import FILE_NAMES
 
-    folder = options.out_folder(out, "compare", Path(data).name, target)
+    folder = options.out_folder(out, "compare", Path(data).name, y.name)
     OutputFolder(folder).check(FILE_NAMES)
     unfinished = folder / ".unfinished"
     with _cluster(scheduler) if scheduler else nullcontext():
+        cv = folds if holdout is None else holdout
         result = kb.compare(
-            table.drop(columns=target),
-            table[target],
+            X,
+            y,
             model,
-            folds if holdout is None else holdout,
-            grouping,
-            jobs,
-            seed,
+            cv,
+            n_jobs=jobs,
+            random_state=seed,
             repeats=repeats,
-            time=clock,
-            task=task,
             checkpoint=unfinished,
+            **settings,
         )
-    result.notes += table.attrs["notes"]
+    result.notes += X.attrs["notes"]
     report = result.save(folder)
+    places = f"Report and figures: {report}"
+    if save:
+        fit.write(result.fit(), save, locals())
+        places += f"\nModel ({result.best}, fitted to all rows): {save}"
     for kept in unfinished.glob("fold-*.json"):
         kept.unlink()
     with suppress(OSError):
         unfinished.rmdir()
-    print(json.dumps(result.to_dict()) if as_json else f"{result}\n\nReport and figures: {report}")
+    print(json.dumps(result.to_dict()) if as_json else f"{result}\n\n{places}")
 
 
 @contextmanager

@@ -37,6 +37,7 @@ def forecast(
     as_json: options.Json = False,
     drop: options.Drop = None,
     missing: options.Missing = None,
+    real: options.Real = None,
     text: options.Text = None,
     sheet: options.Sheet = None,
     header: options.Header = None,
@@ -60,6 +61,7 @@ def forecast(
     for name in (target, *inputs):
         if table[name].dtype.kind not in "fi":
             raise ValueError(f"The column {name!r} does not hold numbers")
+    options.refuse_codes(table[[target, *inputs]], real)
     t, y, X = table[clock], table[target], table[inputs] if inputs else None
 
     import kernelbench as kb

@@ -4,17 +4,31 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 if TYPE_CHECKING:
     import pandas as pd
 
+Data = Annotated[str, Argument(help="A file, or airfoil, diabetes or istanbul.")]
 Target = Annotated[
     str | None, Option(help="The column to predict, by name or number. [default: the last]")
 ]
 Drop = Annotated[list[str] | None, Option(help="A column to leave out; may be repeated.")]
 Text = Annotated[list[str] | None, Option(help="A column to read as text; may be repeated.")]
 Missing = Annotated[list[str] | None, Option(help="A mark for a missing value; may be repeated.")]
+Real = Annotated[
+    list[float] | None,
+    Option(help="A value such as -999 that is not a missing mark; may be repeated."),
+]
+Keep = Annotated[
+    list[str] | None, Option(help="A column to use though it looks like a label; may be repeated.")
+]
+Groups = Annotated[
+    str | None, Option(help="A column whose groups stay in one fold; or scaffold, or none.")
+]
+Time = Annotated[str, Option(help="The column that orders rows in time, or none.")]
+Task = Annotated[str, Option(help="regression or classification.")]
+Seed = Annotated[int, Option(min=0, help="Seeds the folds and the fits.")]
 Sheet = Annotated[str | None, Option(help="A workbook's sheet, by name or number.")]
 Header = Annotated[
     bool | None, Option("--header/--no-header", help="Whether the first row holds names.")
@@ -37,10 +51,11 @@ def load(
     from kernelbench.data.tables import find_column, read_table
 
     dropped = options["drop"] or []
-    reading = {name: options[name] for name in _READING if options[name] is not None}
+    reading = {name: options[name] for name in _READING if options.get(name) is not None}
     if Path(data).expanduser().is_file():
         table = read_table(data, drop=dropped, **reading)
-        table.attrs["notes"] += table.attrs["warnings"]
+        vouched = tuple(f"{code:g} " for code in options.get("real") or ())
+        table.attrs["notes"] += [w for w in table.attrs["warnings"] if not w.startswith(vouched)]
         return table, column(table, target or table.columns[-1])
     if data not in NAMED:
         raise FileNotFoundError(
@@ -56,6 +71,32 @@ def load(
     notes = [f"Left out {name!r}: it gives the target away." for name in leaks]
     table.attrs = {"columns": names, "notes": notes}
     return table, column(table, target)
+
+
+def study(data: str, options: dict[str, Any]) -> tuple["pd.DataFrame", "pd.Series", dict[str, Any]]:
+    """The inputs, the target, and what the options say of how to learn from them."""
+    table, target = load(data, options, options["target"])
+    if table.shape[1] < 2:
+        raise ValueError(f"{data} has only one column, but a model needs a target and an input")
+    refuse_codes(table, options["real"])
+    groups, time = options["groups"], options["time"]
+    settings = {
+        "groups": groups if groups in (None, "none", "scaffold") else column(table, groups),
+        "time": {"auto": "auto", "none": None}[time]
+        if time in ("auto", "none")
+        else column(table, time),
+        "keep": [column(table, name) for name in options["keep"] or []],
+        "real": options["real"] or (),
+        "task": options["task"],
+    }
+    return table.drop(columns=target), table[target], settings
+
+
+def refuse_codes(table: "pd.DataFrame", real: list[float] | None) -> None:
+    from kernelbench.data import codes
+
+    remedy = "If it is, use --missing {code}; if it is a real value, use --real {code}."
+    codes.refuse_codes(table, real or (), remedy)
 
 
 def column(table: "pd.DataFrame", wanted: str) -> Any:

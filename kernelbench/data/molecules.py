@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 
+from kernelbench.data import smiles
+
 _KINDS = ("bits", "counts", "bits+fragments")
 
 
@@ -19,12 +21,27 @@ class Fingerprints(TransformerMixin, BaseEstimator):
         The last appends RDKit's 85 ``fr_*`` counts of functional groups.
     radius : int, default 2
     n_bits : int, default 2048
+    chirality : bool, default False
+        Whether to tell enantiomers apart.
+    errors : {"raise", "nan"}, default "raise"
+        What to do about text that is not valid SMILES: name all such rows, or give each a row of
+        NaN, with a warning that names them.
     """
 
-    def __init__(self, kind: str = "bits", radius: int = 2, n_bits: int = 2048) -> None:
+    def __init__(
+        self,
+        kind: str = "bits",
+        radius: int = 2,
+        n_bits: int = 2048,
+        *,
+        chirality: bool = False,
+        errors: str = "raise",
+    ) -> None:
         self.kind = kind
         self.radius = radius
         self.n_bits = n_bits
+        self.chirality = chirality
+        self.errors = errors
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Do nothing, as nothing is learned.
@@ -51,30 +68,34 @@ class Fingerprints(TransformerMixin, BaseEstimator):
         Returns
         -------
         ndarray of shape (n_rows, n_features)
-            Integers.
+            Integers, or with ``errors="nan"`` floats.
         """
         fragments = self._fragments()
-        from rdkit import Chem, rdBase
         from rdkit.Chem.rdFingerprintGenerator import GetMorganGenerator
 
-        smiles = np.asarray(X, dtype=object)
-        if smiles.ndim == 0 or smiles.shape[1:] not in ((), (1,)):
-            raise ValueError(f"X must be a list or one column of SMILES, got shape {smiles.shape}")
-        morgan = GetMorganGenerator(radius=int(self.radius), fpSize=int(self.n_bits))
+        texts = np.asarray(X, dtype=object)
+        if texts.ndim == 0 or texts.shape[1:] not in ((), (1,)):
+            raise ValueError(f"X must be a list or one column of SMILES, got shape {texts.shape}")
+        morgan = GetMorganGenerator(
+            radius=int(self.radius), fpSize=int(self.n_bits), includeChirality=bool(self.chirality)
+        )
         encode = (
             morgan.GetCountFingerprintAsNumPy
             if self.kind == "counts"
             else morgan.GetFingerprintAsNumPy
         )
-        dtype = np.uint8 if self.kind == "bits" else np.int32
-        out = np.zeros((len(smiles), self.n_bits + len(fragments)), dtype)
-        with rdBase.BlockLogs():
-            for row, text in enumerate(smiles.ravel()):
-                molecule = Chem.MolFromSmiles(text.strip()) if isinstance(text, str) else None
-                if molecule is None or not molecule.GetNumAtoms():
-                    raise ValueError(f"Row {row} (counting from 0) is not valid SMILES: {text!r}")
-                out[row, : self.n_bits] = encode(molecule)
-                out[row, self.n_bits :] = [count(molecule) for count in fragments.values()]
+        dtype = float if self.errors == "nan" else np.uint8 if self.kind == "bits" else np.int32
+        out = np.zeros((len(texts), self.n_bits + len(fragments)), dtype)
+        is_bad = np.zeros(len(texts), bool)
+        for row, text in enumerate(texts.ravel()):
+            if (molecule := smiles.parse(text)) is None:
+                is_bad[row] = True
+                continue
+            out[row, : self.n_bits] = encode(molecule)
+            out[row, self.n_bits :] = [count(molecule) for count in fragments.values()]
+        smiles.report_invalid(texts.ravel(), is_bad, self.errors)
+        if is_bad.any():
+            out[is_bad] = np.nan
         return out
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray:
@@ -101,10 +122,9 @@ class Fingerprints(TransformerMixin, BaseEstimator):
                 raise ValueError(
                     f"{name} must be a whole number of at least {least}, got {value!r}"
                 )
-        try:
-            from rdkit.Chem import Descriptors
-        except ImportError as error:
-            raise ImportError('Fingerprints needs RDKit: pip install ".[chem]"') from error
+        smiles.require_rdkit()
+        from rdkit.Chem import Descriptors
+
         wanted = self.kind == "bits+fragments"
         return {name: f for name, f in Descriptors.descList if wanted and name.startswith("fr_")}
 

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from kernelbench.data.cells import CellError, Column, Conventions
+from kernelbench.data.codes import suspected_codes
 from kernelbench.data.grid import (
     WORKBOOKS,
     Grid,
@@ -53,7 +54,8 @@ def read_table(
     missing : str, number or list
         Further marks for a missing value, such as -999.
     drop, text : str or list
-        Columns to leave out, and columns to keep as text; by name or counted from 1.
+        Columns to leave out, and columns to keep as text; by name or counted from 1. ``text=True``
+        keeps them all.
     header, decimal, dayfirst : optional
         Whether the first row holds names, the decimal mark, and the order in 01/02/2024. Needed
         only if the file itself does not show it.
@@ -83,7 +85,7 @@ def read_table(
         else:
             grid = text_grid(content)
         conventions = Conventions(_listed(missing), decimal, dayfirst)
-        return _table(grid, header, conventions, _listed(drop), _listed(text))
+        return _table(grid, header, conventions, _listed(drop), text)
     except TableError as error:
         raise TableError(f"Cannot read {path.name}: {error}") from None
 
@@ -123,11 +125,12 @@ def _listed(values: Any) -> list[str]:
 
 
 def _table(
-    grid: Grid, header: bool | None, conventions: Conventions, drop: list[str], text: list[str]
+    grid: Grid, header: bool | None, conventions: Conventions, drop: list[str], text: Any
 ) -> pd.DataFrame:
     layout = find_layout(grid, header, conventions)
     dropped = {find_column(layout.names, name) for name in drop}
-    verbatim = {find_column(layout.names, name) for name in text}
+    wanted = layout.names if text is True else _listed(text)
+    verbatim = {find_column(layout.names, name) for name in wanted}
     lines = [row.line for row in layout.body]
     by_column = zip(
         layout.names, zip(*(row.cells for row in layout.body), strict=True), strict=True
@@ -152,7 +155,7 @@ def _table(
     marks = ", with decimal commas" if conventions.decimal == "," else ""
     table.attrs["notes"] = [f"Read as {grid.description}{marks}.", *layout.notes]
     table.attrs["columns"] = layout.names
-    table.attrs["warnings"] = _suspected_codes(table)
+    table.attrs["warnings"] = [suspect.question for suspect in suspected_codes(table)]
     return table
 
 
@@ -164,27 +167,6 @@ def _file_decimal(grid: Grid, columns: list[Column]) -> str | None:
         return mark
     commas = any(re.search(r"\d,\d", "\n".join(column.cells)) for column in columns)
     return None if commas or grid.separator == ";" else "."
-
-
-def _suspected_codes(table: pd.DataFrame) -> list[str]:
-    """Extremes that look like a mark for a missing value."""
-    suspects: dict[float, list[str]] = {}
-    for name, column in table.select_dtypes("number").items():
-        values, counts = np.unique(column.dropna(), return_counts=True)
-        for end, neighbour in ((0, 1), (-1, -2)) if len(values) > 2 else ():
-            code, distance = values[end], abs(values[end] - values[neighbour])
-            spread, repeated = np.ptp(np.delete(values, end)), counts[end] > 1 and len(values) > 10
-            nines = re.fullmatch(r"-?99+(\.9+)?|-9\.9+", f"{code:g}")
-            lone_negative = code <= -99 and code % 100 == 0 and values[neighbour] > code / 4
-            if (nines and distance > spread / (4 if repeated else 1)) or (
-                repeated and lone_negative
-            ):
-                suspects.setdefault(code, []).append(repr(name))
-    return [
-        f"{code:g} in {', '.join(names)} looks like a mark for a missing value; "
-        f"if it is, use --missing {code:g}."
-        for code, names in suspects.items()
-    ]
 
 
 def _libsvm_table(content: str) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from kernelbench.kernels.conformance import check
 from kernelbench.kernels.dot_product import CentredLinear, DotProduct, Linear, Polynomial, Sigmoid
 from kernelbench.kernels.expressions import as_kernel, parse
 from kernelbench.kernels.fields import Hyperparameter, Setting
+from kernelbench.kernels.grouped import GroupedMatern
 from kernelbench.kernels.overlap import MinMax, Tanimoto
 from kernelbench.kernels.registry import names, register
 from kernelbench.kernels.stationary import (
@@ -28,6 +29,7 @@ __all__ = [
     "Constant",
     "DotProduct",
     "Exponential",
+    "GroupedMatern",
     "Hyperparameter",
     "Kernel",
     "Linear",

@@ -150,12 +150,15 @@ class _StationaryTerm(_Term):
         self._right_norms, self._rows_and_ones = self._right[:, -1], self._right[:, :-1]
         self._raw, self._stretch = kernel.raw_lengthscale, kernel.stretch / kernel.width**2
         start = self._stretch / kernel.start_lengthscale.square()
-        self._start_weights = start.expand(centred.shape[1])
+        self._start_weights = kernel._by_column(start).expand(centred.shape[1])
+        #: For each column, the position of its lengthscale.
+        own = kernel._by_column(torch.arange(self._raw.numel(), device=centred.device))
+        self._owners = own.expand(centred.shape[1])
         self._in_rows = centred.new_zeros(len(seen), centred.shape[1] + 1)
         self._in_columns = centred.new_zeros(len(seen))
 
     def _refresh_block(self) -> None:
-        self._weights = self._start_weights * self._raw.detach().mul(-2).exp_()
+        self._weights = self._start_weights * self._raw.detach().mul(-2).exp_().take(self._owners)
         norms = self._squares @ self._weights
         self._largest = norms.abs().max().item() / abs(self._stretch)
         if not self._largest <= _LARGEST_SQUARED_NORM:
@@ -194,4 +197,4 @@ class _StationaryTerm(_Term):
             totals = self._in_columns + self._in_rows[:, -1]
             differences = torch.addmv(cross, self._squares.T, totals, beta=-2)
             gradient = differences.mul_(self._weights).mul_(-2 * self._amplitude)
-            add_gradient(self._raw, gradient if self._raw.numel() > 1 else gradient.sum())
+            add_gradient(self._raw, torch.zeros_like(self._raw).put_(self._owners, gradient, True))

@@ -128,7 +128,7 @@ def _start_within_priors(module: Any) -> None:
 
 
 def _modules_with_data(kernel: Kernel, sample: Sample) -> Iterator[tuple[Any, Sample]]:
-    sample = sample.select(kernel.positions)
+    sample = kernel._selected(sample)
     yield kernel, sample
     if isinstance(kernel, FromGPyTorch):
         yield from (m for m in kernel.modules_with_columns(sample) if not isinstance(m[0], Kernel))

@@ -71,7 +71,17 @@ class Stationary(Kernel):
 
     def embed(self, x: Rows) -> Rows:
         """The coordinates in which r is the Euclidean distance."""
-        return scale_columns(x, self.lengthscale.reciprocal())
+        return scale_columns(x, self._by_column(self.lengthscale.reciprocal()))
+
+    @property
+    def _lengthscale_of_column(self) -> list[int] | None:
+        """If some columns share a lengthscale, the position of each column's."""
+        return None
+
+    def _by_column(self, by_lengthscale: Tensor) -> Tensor:
+        positions = self._lengthscale_of_column
+        is_plain = positions is None or by_lengthscale.numel() == 1
+        return by_lengthscale if is_plain else by_lengthscale[positions]
 
     def matrix(self, x: Tensor, y: Tensor) -> Tensor:
         squared = batched_squared_distances(x, y, self.embed, self.smooth)

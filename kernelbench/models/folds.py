@@ -1,19 +1,11 @@
-"""How rows are divided into folds, wherever a model is tuned or scored."""
+"""How rows that are not independent are divided into folds."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.model_selection import (
-    GroupKFold,
-    GroupShuffleSplit,
-    StratifiedKFold,
-    StratifiedShuffleSplit,
-    TimeSeriesSplit,
-)
-from sklearn.utils import check_random_state
+from sklearn.model_selection import TimeSeriesSplit
 
 Split = tuple[NDArray, NDArray]
 
@@ -44,47 +36,34 @@ class FoldPolicy:
     def n_groups(self) -> int:
         return len(np.unique(self.groups))
 
-    def folds(self, count: int, seed: Any) -> list[Split]:
-        numbers, classes = self._by_group()
+    def folds(self, count: int, seed: int | None) -> list[Split]:
         if self.ordered:
-            return self._of_rows(TimeSeriesSplit(count).split(numbers))
-        if classes is None or len(numbers) < count:
-            splitter = GroupKFold(count, shuffle=True, random_state=seed)
-            return list(splitter.split(self.groups, groups=self.groups))
-        if np.bincount(classes).min() >= count:
-            splitter = StratifiedKFold(count, shuffle=True, random_state=seed)
-            return self._of_rows(splitter.split(numbers, classes))
-        # scikit-learn objects to a class that cannot reach every fold. Dealing still spreads it.
-        shuffled = check_random_state(seed).permutation(numbers)
-        dealt = shuffled[np.argsort(classes[shuffled], kind="stable")]
+            return self._of_rows(TimeSeriesSplit(count).split(np.arange(self.n_groups)))
+        # Dealing out the groups, class by class, gives folds alike in size and in classes.
+        dealt = self._shuffled(seed)
         tests = (dealt[fold::count] for fold in range(count))
-        return self._of_rows((np.setdiff1d(numbers, test), test) for test in tests)
+        return self._of_rows((np.setdiff1d(dealt, test), test) for test in tests)
 
-    def holdout(self, share: float, seed: Any) -> Split:
-        numbers, classes = self._by_group()
+    def holdout(self, share: float, seed: int | None) -> Split:
+        numbers = np.arange(self.n_groups)
         size = int(np.clip(round(share * len(numbers)), 1, len(numbers) - 1))
-        if self.ordered:
-            return self._of_rows([(numbers[:-size], numbers[-size:])])[0]
-        smaller = min(size, len(numbers) - size)
-        if classes is not None and classes.max() < smaller and np.bincount(classes).min() > 1:
-            splitter = StratifiedShuffleSplit(1, test_size=size, random_state=seed)
-            return self._of_rows(splitter.split(numbers, classes))[0]
-        splitter = GroupShuffleSplit(1, test_size=size, random_state=seed)
-        return next(splitter.split(self.groups, groups=self.groups))
+        test = numbers[-size:]
+        if not self.ordered:
+            test = self._shuffled(seed)[np.arange(size) * len(numbers) // size]
+        return self._of_rows([(np.setdiff1d(numbers, test), test)])[0]
 
     def blocks(self, rows: NDArray) -> NDArray:
         """Labels under which rows count as one observation: their groups, or ten spans of time."""
         groups = np.unique(self.groups[rows], return_inverse=True)[1]
         return groups * 10 // (groups.max() + 1) if self.ordered else groups
 
-    def _by_group(self) -> tuple[NDArray, NDArray | None]:
-        """A number for each group, and the class of its first row."""
+    def _shuffled(self, seed: int | None) -> NDArray:
+        """The groups' numbers in random order, and then by the class of each one's first row."""
         first_rows = np.unique(self.groups, return_index=True)[1]
+        order = np.random.default_rng(seed).permutation(len(first_rows))
         if self.classes is None:
-            return np.arange(len(first_rows)), None
-        return np.arange(len(first_rows)), np.unique(self.classes[first_rows], return_inverse=True)[
-            1
-        ]
+            return order
+        return order[np.argsort(self.classes[first_rows][order], kind="stable")]
 
     def _of_rows(self, splits_of_groups: Iterable[Split]) -> list[Split]:
         numbers = np.unique(self.groups, return_inverse=True)[1]

@@ -1,5 +1,6 @@
 """Every figure. A plot takes ``ax`` and returns it, and never shows, saves or fits anything."""
 
+from kernelbench.plotting.explanations import effects, importance, surface
 from kernelbench.plotting.fits import decision_regions, epsilon_loss, fit, samples
 from kernelbench.plotting.kernels import gram, lengthscales, profile, weights, weights_vs_p
 from kernelbench.plotting.studies import (
@@ -20,12 +21,14 @@ __all__ = [
     "components",
     "curves",
     "decision_regions",
+    "effects",
     "epsilon_loss",
     "fit",
     "fold_scores",
     "forecast",
     "gram",
     "horizon_scores",
+    "importance",
     "lengthscales",
     "panels",
     "predicted_vs_observed",
@@ -35,6 +38,7 @@ __all__ = [
     "samples",
     "search_map",
     "series",
+    "surface",
     "validation_curve",
     "weights",
     "weights_vs_p",

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
-from scipy.special import ndtri
 
 from kernelbench.plotting import style
 from kernelbench.plotting.tuning import curves
@@ -32,16 +31,16 @@ def predicted_vs_observed(result: Any, models: Any = None, ax: Axes | None = Non
     """
     ax = style.axes(ax)
     for number, name, rows in _each(result, models):
-        rmse = result.summary.loc[name, "rmse"]
+        rmse = result.table().loc[name, "test RMSE"].partition(" ±")[0]
         _cloud(
             ax,
             rows["observed"],
             rows["predicted"],
             number,
-            f"{style.text(name, 30)} (RMSE {rmse:.3g})",
+            f"{style.text(name, 30)} (RMSE {rmse})",
         )
     low, high = np.quantile([*ax.get_xlim(), *ax.get_ylim()], [0, 1])
-    ax.plot([low, high], [low, high], color=style.INK, linewidth=0.8)
+    ax.axline((low, low), slope=1, color=style.INK, linewidth=0.8)
     ax.set(xlim=(low, high), ylim=(low, high))
     return _finish_clouds(ax, f"observed {result.target}", "predicted")
 
@@ -75,7 +74,7 @@ def residuals(result: Any, models: Any = None, ax: Axes | None = None) -> Axes:
 
 
 def calibration(result: Any, models: Any = None, ax: Axes | None = None) -> Axes:
-    """Draw how often central intervals held the observation, for models that give a spread.
+    """Draw how often central intervals held the observation, for models that give them.
 
     Parameters
     ----------
@@ -89,12 +88,11 @@ def calibration(result: Any, models: Any = None, ax: Axes | None = None) -> Axes
     -------
     Axes
     """
-    ax, levels = style.axes(ax), np.linspace(0, 1, 51)
+    ax, levels = style.axes(ax), np.arange(0.05, 1, 0.1)
     ax.plot([0, 1], [0, 1], color=style.FAINT, linewidth=0.8, label="calibrated")
     for number, name, rows in _each(result, result.summary.index if models is None else models):
-        if "std" in rows and rows["std"].notna().all():
-            scores = np.sort((rows["observed"] - rows["predicted"]).abs() / rows["std"])
-            covered = np.searchsorted(scores, ndtri((1 + levels) / 2)) / len(scores)
+        if "level" in rows and rows["level"].notna().all():
+            covered = (rows["level"].to_numpy()[:, None] <= levels + 1e-9).mean(0)
             ax.plot(levels, covered, label=style.text(name, 30), **style.line(number))
     return style.finish(ax, "stated probability of the interval", "share of observations inside")
 
@@ -122,9 +120,8 @@ def fold_scores(result: Any, models: Any = None, ax: Axes | None = None) -> Axes
         ax.scatter(scores.loc[name], [row] * scores.shape[1], 24, **look)
     ax.set_yticks(range(len(names)), [style.text(name, 30) for name in names])
     ax.set_ylim(len(names) - 0.5, -0.5)
-    return style.finish(
-        ax, f"test RMSE of {result.target}" if result.metric == "rmse" else "test error rate", ""
-    )
+    labels = {"rmse": f"test RMSE of {result.target}", "error": "test error rate"}
+    return style.finish(ax, labels.get(result.metric, "balanced error rate"), "")
 
 
 def backtest(result: Any, models: Any = None, ax: Axes | None = None) -> Axes:

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import AutoLocator
 from matplotlib.transforms import ScaledTranslation
 from numpy.typing import NDArray
 
@@ -47,9 +48,47 @@ def axes(ax: Axes | None) -> Axes:
     return ax
 
 
+def divided(
+    ax: Axes | None, count: int, across: int, size: tuple[float, float]
+) -> tuple[Axes, list[Axes]]:
+    """Panels in the place of ``ax``, which is hidden. ``size`` is that of each, in a new figure."""
+    down, is_new = -(-count // across), ax is None
+    ax = axes(ax)
+    figure: Any = ax.figure
+    if is_new:
+        figure.set_size_inches(size[0] * across + 0.5, size[1] * down)
+    ax.set_axis_off()
+    if (place := ax.get_subplotspec()) is None:
+        raise ValueError("This plot has several panels, so ax must be one of a grid of subplots")
+    grid = place.subgridspec(down, across)
+    return ax, [axes(figure.add_subplot(grid[number])) for number in range(count)]
+
+
+def share(panels: Sequence[Axes], which: str) -> None:
+    """Give panels that have been drawn the same limits in "x", "y" or "xy"."""
+    for name in which if len(panels) > 1 else "":
+        ends = [end for panel in panels for end in getattr(panel, f"get_{name}lim")()]
+        for panel in panels:
+            panel.set(**{f"{name}lim": (min(ends), max(ends))})
+
+
+class _RoomyLocator(AutoLocator):
+    """matplotlib leaves room for labels of about four digits; this takes fewer, longer ones."""
+
+    def __call__(self) -> Any:
+        self.set_params(nbins="auto")
+        axis: Any = self.axis
+        labels = axis.get_major_formatter().format_ticks(super().__call__())
+        if (longest := max(map(len, labels), default=0)) > 4:
+            self.set_params(nbins=max(min(axis.get_tick_space(), 9) * 4 // longest, 2))
+        return super().__call__()
+
+
 def finish(ax: Axes, xlabel: Any, ylabel: Any, legend: bool = True) -> Axes:
     """Label the axes, and put the legend below them, where it covers nothing."""
     ax.set(xlabel=text(xlabel), ylabel=text(ylabel, 44))
+    if type(ax.xaxis.get_major_locator()) is AutoLocator:
+        ax.xaxis.set_major_locator(_RoomyLocator())
     labels = ax.get_legend_handles_labels()[1]
     if legend and labels:
         widths = [len(label) + 6 for label in labels]

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from kernelbench import files
 from kernelbench.storage.migrations import MIGRATIONS
-from kernelbench.storage.models import SCHEMAS, is_model
+from kernelbench.storage.models import SCHEMAS, require_model
 from kernelbench.storage.tree import Reader, Writer
 from kernelbench.version import __version__
 
@@ -36,12 +36,11 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     Parameters
     ----------
     model : estimator
-        One of kernelbench's.
+        One of kernelbench's, or a scikit-learn pipeline of them.
     path : path
         By convention its name ends in ``.kb``.
     """
-    if not is_model(model):
-        raise TypeError(f"Only kernelbench's own models can be saved, not {type(model).__name__}")
+    require_model(model)
     check_is_fitted(model)
     with (
         files.replacing(Path(path).expanduser()) as file,

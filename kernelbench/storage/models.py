@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import scipy.sparse
 import torch
 from gpytorch.means import Mean
+from sklearn.pipeline import Pipeline
 
 from kernelbench.data.molecules import Fingerprints
 from kernelbench.kernels.sample import Sample
@@ -28,7 +29,10 @@ from kernelbench.models.svm.estimators import SVC, SVR
 from kernelbench.models.svm.mkl import MKLClassifier, MKLRegressor
 from kernelbench.models.svm.nu import NuSVC, NuSVR, OneClassSVM
 from kernelbench.models.svm.search import SVCCV, SVRCV
-from kernelbench.solvers.gp import means, warps
+from kernelbench.models.tables.classifier import AutoClassifier
+from kernelbench.models.tables.encoding import TableEncoder
+from kernelbench.models.tables.regressor import AutoRegressor
+from kernelbench.solvers.gp import means
 from kernelbench.solvers.gp.exact import ExactPosterior
 from kernelbench.solvers.gp.fitting import Fit
 from kernelbench.solvers.gp.model import GP
@@ -38,6 +42,7 @@ from kernelbench.solvers.svm.functions import Coefficients, KernelExpansion, Lin
 from kernelbench.storage.code import probe, verify
 from kernelbench.storage.likelihoods import read_likelihood, write_likelihood
 from kernelbench.storage.values import Parts
+from kernelbench.storage.warps import read_warp, write_warp
 
 
 class Conversion(NamedTuple):
@@ -95,26 +100,13 @@ def _read_mean(stored: Any, n_columns: int) -> Mean:
     return mean
 
 
-def _write_warp(warp: warps.Warp) -> Any:
-    if not isinstance(warp, warps.Power):
-        return warp.name
-    where = {"shift": warp.shift, "unit": warp.unit, "positive": warp.needs_positive}
-    return {"power": warp.power.item(), **where}
-
-
-def _read_warp(stored: Any) -> warps.Warp:
-    if isinstance(stored, dict):
-        return warps.Power(stored["shift"], stored["unit"], stored["positive"], stored["power"])
-    return {None: warps.Warp, "log": warps.Log}[stored]()
-
-
 def _write_posterior(posterior: Posterior) -> dict[str, Any]:
     gp = posterior.gp
     return {
         "kernel": gp.kernel,
         "mean": _write_mean(gp.mean),
         "likelihood": write_likelihood(gp.likelihood, posterior.data.y),
-        "warp": _write_warp(gp.warp),
+        "warp": write_warp(gp.warp),
         "coefficients": posterior.weights.numpy(force=True),
         "log_marginal_likelihood": posterior.log_likelihood,
         "jitter": posterior.jitter,
@@ -129,7 +121,7 @@ def _read_posterior(stored: dict[str, Any], data: Sample, inducing: Any) -> Post
         stored["kernel"],
         _read_mean(stored["mean"], data.x.shape[1]),
         likelihood,
-        _read_warp(stored["warp"]),
+        read_warp(stored["warp"]),
     )
     verify(stored["probe"], data.x, gp.kernel, gp.mean)
     common = as_tensor(stored["coefficients"]), stored["log_marginal_likelihood"], stored["jitter"]
@@ -189,6 +181,7 @@ _SVM = _attributes("kernel support support_vectors n_support dual_coef intercept
 _SVM |= {"function": _FUNCTION}
 _SVC, _SVR = _SVM | _attributes("classes class_weight sigmoids"), _SVM | _attributes("C epsilon")
 _SEARCH = _attributes("best_estimator best_params best_score best_index cv_results C")
+_TABLE = _attributes("encoder members seen target notes")
 
 #: By each model's name in a file: its class, and its fields with the attributes that they fill.
 SCHEMAS: dict[str, tuple[Any, dict[str, Any]]] = {
@@ -211,6 +204,13 @@ SCHEMAS: dict[str, tuple[Any, dict[str, Any]]] = {
     ),
     "LaggedSVR": (LaggedSVR, _attributes("svr log differenced recent last_value last_time")),
     "Fingerprints": (Fingerprints, {}),
+    "AutoRegressor": (AutoRegressor, _TABLE | _attributes("floor")),
+    "AutoClassifier": (AutoClassifier, _TABLE | _attributes("classes class_weight")),
+    "TableEncoder": (
+        TableEncoder,
+        _attributes("inputs kinds seasonal outputs sources medians ranges") | {"levels": "texts_"},
+    ),
+    "Pipeline": (Pipeline, {}),
 }
 _COLUMNS = {"count": "n_features_in_", "names": "feature_names_in_", "levels": "levels_"}
 _NAMES = {kind: name for name, (kind, _) in SCHEMAS.items()}
@@ -218,6 +218,18 @@ _NAMES = {kind: name for name, (kind, _) in SCHEMAS.items()}
 
 def is_model(value: Any) -> bool:
     return type(value) in _NAMES
+
+
+def require_model(value: Any) -> None:
+    """One of ours, or a pipeline of them."""
+    if not is_model(value):
+        raise TypeError(
+            "Only kernelbench's own models, and pipelines of them, can be saved, not "
+            f"{type(value).__name__}. AutoRegressor and AutoClassifier need no other steps."
+        )
+    for _, step in value.steps if isinstance(value, Pipeline) else ():
+        if step not in (None, "passthrough"):
+            require_model(step)
 
 
 def take_apart(model: Any) -> Parts | None:

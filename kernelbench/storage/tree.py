@@ -11,8 +11,10 @@ import numpy as np
 import torch
 
 from kernelbench import memory
-from kernelbench.storage import models, modules, values
+from kernelbench.storage import members, models, modules, values
 from kernelbench.storage.code import SuppliedCode, code_name
+
+_KINDS: tuple[Any, ...] = (models, members, modules, values)
 
 
 class Writer:
@@ -34,7 +36,7 @@ class Writer:
             return {key: self.node(item) for key, item in value.items()}
         if isinstance(value, np.ndarray) and value.dtype != object:
             return {"type": "array", "member": self._member(value)}
-        parts = models.take_apart(value) or modules.take_apart(value) or values.take_apart(value)
+        parts = next(filter(None, (each.take_apart(value) for each in _KINDS)), None)
         kind, fields = parts or ("code", {"name": self._name_of_code(value)})
         return {"type": kind} | self.node(fields)
 
@@ -61,7 +63,9 @@ class Writer:
 class Reader:
     def __init__(self, archive: zipfile.ZipFile, code: Iterable[Any]) -> None:
         supplied, self._archive = SuppliedCode(code), archive
-        self._builders = models.BUILDERS | modules.builders(supplied) | values.BUILDERS
+        self._builders = (
+            models.BUILDERS | members.BUILDERS | modules.builders(supplied) | values.BUILDERS
+        )
         self._builders |= {"array": self._array, "code": supplied.named}
 
     def value(self, node: Any) -> Any:

@@ -1,31 +1,37 @@
 """``compare``: cross-validate several models on the same folds."""
 
-import inspect
 import json
 import os
 import secrets
 import time as clock
+from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import joblib
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+import sklearn
+from sklearn.model_selection import TimeSeriesSplit
 
 from kernelbench import files, progress
 from kernelbench.linalg.threads import one_core
 from kernelbench.models import validation
-from kernelbench.models.folds import FoldPolicy, Split
+from kernelbench.models.folds import Split
+from kernelbench.models.tables.classifier import has_rare_class
+from kernelbench.models.tables.dataset import Dataset, prepare
+from kernelbench.models.tables.training import Training
 from kernelbench.study import metrics, selection
+from kernelbench.study.cautions import cautions
 from kernelbench.study.comparison import Comparison
-from kernelbench.study.fold import Fitted, Fold
-from kernelbench.study.inputs import Dataset, prepare
-from kernelbench.study.record import record
-from kernelbench.study.selection import Trainer
-from kernelbench.study.splits import Protocol, plan_splits
+from kernelbench.study.explanation import Study
+from kernelbench.study.outcomes import outcome
+from kernelbench.study.record import record, table_hash
+from kernelbench.study.splits import is_number, plan_splits
 
-_TRAIN_SCORE_ROWS = 5000
+#: For each model of a batch, what it did on one fold.
+Outcomes = dict[str, dict[str, Any]]
 
 
 def compare(
@@ -40,6 +46,8 @@ def compare(
     repeats: int = 1,
     time: Any = "auto",
     task: str = "auto",
+    keep: Any = (),
+    real: Any = (),
     checkpoint: str | os.PathLike[str] | None = None,
 ) -> Comparison:
     """Cross-validate models on the same folds, learning everything inside each training fold.
@@ -47,17 +55,18 @@ def compare(
     Parameters
     ----------
     X : array-like or DataFrame
-        May hold text, dates and missing values.
+        May hold text, dates, SMILES and missing values.
     y : array-like
         Numbers, or text for classification. Rows without one are left out.
     models : list or dict, optional
         Names ("mean", "linear", "svr", "gp", "svr_gp_kernel", "mkl"; for classes "majority",
-        "linear", "svc", "mkl"), kernel expressions, "gp:KERNEL", "svr:KERNEL", or scikit-learn
-        estimators. A dict gives them your own names. By default all the names but "mkl".
+        "linear", "svc", "gp", "mkl"), kernel expressions, "gp:KERNEL", "svr:KERNEL", or
+        scikit-learn estimators. A dict gives them your own names. By default all but "mkl".
     cv : int, float or splitter, default 5
         A number of shuffled folds, the share held out by a single split, or a splitter.
     groups : array-like or column name, optional
-        Rows of a group stay in one fold.
+        Rows of a group stay in one fold. "scaffold" groups molecules by their rings. By default a
+        column that labels subjects is the groups; "none" ignores it.
     n_jobs : int, optional
         By default what ``joblib.parallel_config`` says, or else every core. It changes no number.
     random_state : int, default 0
@@ -65,8 +74,12 @@ def compare(
     repeats : int, default 1
         How many times to shuffle and split.
     time : "auto", column name or None
-        The column by which to split in time order; "auto" is the first that holds dates.
+        The column by which to split in time order; "auto" looks for dates or their codes.
     task : {"auto", "regression", "classification"}
+    keep : list of str, optional
+        Columns to use as inputs, though they look like labels.
+    real : number or list, optional
+        Values such as -999 that look like a mark for a missing value, but are not.
     checkpoint : path, optional
         A folder where finished folds are kept, so that the same call resumes.
 
@@ -76,55 +89,75 @@ def compare(
     """
     seed = secrets.randbelow(2**31) if random_state is None else random_state
     seed = validation.count("random_state", seed, 0)
-    data = prepare(X, y, groups, time, task)
-    protocol = plan_splits(data, cv, validation.count("repeats", repeats), seed)
-    trainers = selection.resolve(models, data)
-    facts = record(
-        data.fingerprint(),
-        len(data.y),
-        seed=seed,
-        inputs=list(data.X),
-        cv=str(cv)[:200],
-        repeats=repeats,
-    )
-    jobs = [
-        (batch, fold)
-        for batch in selection.batches(trainers)
-        for fold in range(len(protocol.splits))
-    ]
+    data = _dataset(X, y, cv, task, groups=groups, time=time, keep=keep, real=real)
+    splits, notes = plan_splits(data, cv, validation.count("repeats", repeats), seed)
+    study = Study(data, splits, selection.resolve(models, data, seed), seed)
+    settings = {"seed": seed, "inputs": list(data.X), "cv": str(cv)[:200], "repeats": repeats}
+    facts = record(table_hash(data), len(data.y), **settings)
+    notes = [f"{len(data.y):,} rows and {data.X.shape[1]} inputs.", *notes, *data.notes]
+    notes += cautions(data)
+    notes += selection.size_notes(study.models, max(len(train) for train, _ in splits))
+    outcomes = _run_all(study, facts, checkpoint, n_jobs, notes)
 
-    def kept_at(batch: dict[str, Trainer], fold: int) -> Path | None:
-        if checkpoint is None:
-            return None
-        key = joblib.hash(
-            (facts, batch, protocol.splits[fold], protocol.policy, data.classification)
+    metric = "error" if data.classification else "rmse"
+    if data.classification and has_rare_class(data.y):
+        metric = "balanced_error"
+        notes.append("A class is rare, so models are tuned and ranked by balanced error.")
+    return Comparison(*_tables(study, outcomes), data.target, notes, facts, metric, study)
+
+
+def _dataset(X: Any, y: Any, cv: Any, task: str, **options: Any) -> Dataset:
+    # Subjects become the groups only where the folds are ours to make.
+    least_subjects = (int(cv) if isinstance(cv, Integral) else 5) if is_number(cv) else None
+    data = prepare(X, y, task, least_subjects=least_subjects, **options)
+    if data.classification and (count := len(np.unique(data.y))) > max(len(data.y) / 4, 2):
+        raise ValueError(
+            f"The target {data.target!r} has {count:,} classes in {len(data.y):,} rows, which is "
+            "too many to learn; choose another column"
         )
-        return Path(checkpoint) / f"fold-{key}.json"
+    if isinstance(cv, TimeSeriesSplit) and not data.policy.ordered:
+        policy = replace(data.policy, groups=np.arange(len(data.y)), ordered=True)
+        return replace(data, policy=policy, units="times")
+    return data
 
-    paths = [kept_at(*job) for job in jobs]
-    done = {
-        i: json.loads(path.read_text()) for i, path in enumerate(paths) if path and path.exists()
-    }
-    notes = [f"{len(data.y):,} rows and {data.X.shape[1]} inputs.", *protocol.notes, *data.notes]
-    notes += selection.size_notes(trainers, max(len(train) for train, _ in protocol.splits))
+
+def _run_all(
+    study: Study, facts: dict[str, Any], checkpoint: Any, n_jobs: int | None, notes: list[str]
+) -> dict[tuple[str, int], dict[str, Any]]:
+    """By model and fold."""
+    data, splits = study.data, study.splits
+    jobs = [
+        (batch, fold) for batch in selection.batches(study.models) for fold in range(len(splits))
+    ]
+    paths: dict[int, Path] = {}
+    for i, (batch, fold) in enumerate(jobs if checkpoint is not None else ()):
+        key = joblib.hash((facts, batch, splits[fold], data.policy))
+        paths[i] = Path(checkpoint) / f"fold-{key}.json"
+    done = {i: kept for i, path in paths.items() if (kept := _kept(path))}
     if done:
         notes.append(f"Resumed: {len(done)} of {len(jobs)} fits were kept from an earlier run.")
 
     with progress.task("Comparing", len(jobs) - len(done)) as bar, progress.Signal() as stop:
+        shared = data, study.seed, sklearn.get_config(), stop
         calls = (
-            joblib.delayed(_run)(i, batch, data, protocol.splits[fold], protocol.policy, seed, stop)
+            joblib.delayed(_run)(i, batch, splits[fold], *shared)
             for i, (batch, fold) in enumerate(jobs)
             if i not in done
         )
-        for i, outcome in _parallel(n_jobs)(calls):
-            done[i] = outcome
-            if path := paths[i]:
-                files.write_atomically(path, json.dumps(outcome).encode())
+        for i, outcomes in _parallel(n_jobs)(calls):
+            done[i] = outcomes
+            if i in paths:
+                files.write_atomically(paths[i], json.dumps(outcomes).encode())
             bar.advance()
-    outcomes = {
-        (name, fold): done[i][name] for i, (batch, fold) in enumerate(jobs) for name in batch
-    }
-    return _assemble(outcomes, list(trainers), data, protocol, notes, facts)
+    return {(name, fold): done[i][name] for i, (batch, fold) in enumerate(jobs) for name in batch}
+
+
+def _kept(path: Path) -> Outcomes | None:
+    """A fold whose file is missing or damaged is run again."""
+    try:
+        return json.loads(path.read_text())
+    except (FileNotFoundError, ValueError):
+        return None
 
 
 def _parallel(n_jobs: int | None) -> joblib.Parallel:
@@ -136,89 +169,48 @@ def _parallel(n_jobs: int | None) -> joblib.Parallel:
 
 def _run(
     number: int,
-    batch: dict[str, Trainer],
-    data: Dataset,
+    batch: dict[str, Any],
     split: Split,
-    policy: FoldPolicy,
+    data: Dataset,
     seed: int,
+    config: dict[str, Any],
     stop: progress.Signal,
-) -> tuple[int, dict[str, dict[str, Any]]]:
+) -> tuple[int, Outcomes]:
     """One fold for some models, on one core, so that rounding is the same at any ``n_jobs``."""
-    train, test = split
-    table, outcomes = data.X.join(data.free_text), {}
-    with progress.in_background(stop), one_core():
-        fold = Fold(table.iloc[train], list(data.X), data.y[train], policy.of(train), seed)
-        for name, trainer in batch.items():
-            started = clock.perf_counter()
-            fitted = trainer(fold)
-            seconds = clock.perf_counter() - started + fitted.borrowed_seconds
-            outcomes[name] = _outcome(fitted, fold, table.iloc[test]) | {"fit_seconds": seconds}
+    training, test, outcomes = Training(data.subset(split[0]), seed), data.subset(split[1]), {}
+    # scikit-learn keeps its settings for each thread.
+    with progress.in_background(stop), one_core(), sklearn.config_context(**config):
+        for name, model in batch.items():
+            # A model that is handed the GP that another fitted is charged for it too.
+            started = clock.perf_counter() - (training.gp[1] if training.gp else 0)
+            fitted = selection.fit(model, training)
+            timing = {"fit_seconds": clock.perf_counter() - started}
+            outcomes[name] = outcome(fitted, training, test, np.unique(data.y)) | timing
     return number, outcomes
 
 
-def _outcome(fitted: Fitted, fold: Fold, held_out: pd.DataFrame) -> dict[str, Any]:
-    """In plain values, so that it can be kept as JSON."""
-    seen = fold.some(_TRAIN_SCORE_ROWS)
-    y, refit = fold.y[seen], np.ravel(fitted.model.predict(fitted.inputs.rows(seen)))
-    return {
-        "train": metrics.rmse(y, refit)
-        if fold.policy.classes is None
-        else float(np.mean(refit != y)),
-        "hyperparameters": {key: _as_json(value) for key, value in fitted.chosen.items()},
-        "test": {key: np.ravel(v).tolist() for key, v in _predict(fitted, held_out).items()},
-    }
-
-
-def _as_json(value: Any) -> Any:
-    value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
-    return value if isinstance(value, bool | int | float | str | None) else repr(value)
-
-
-def _predict(fitted: Fitted, table: pd.DataFrame) -> dict[str, Any]:
-    model, X = fitted.model, fitted.inputs.of(table)
-    last_step = model[-1] if hasattr(model, "steps") else model
-    if "return_std" in inspect.signature(last_step.predict).parameters:
-        mean, std = map(np.ravel, model.predict(X, return_std=True))
-        half = ndtri((1 + metrics.LEVEL) / 2) * std
-        lower, upper = mean - half, mean + half
-        if hasattr(model, "predict_interval"):
-            lower, upper = model.predict_interval(X, level=metrics.LEVEL)
-        return {"predicted": mean, "std": std, "lower": lower, "upper": upper}
-    predicted, search = np.ravel(model.predict(X)), fitted.search or model
-    if len(getattr(search, "residuals_", ())) * (1 - metrics.LEVEL) < 1:
-        return {"predicted": predicted}
-    half = search.interval_half_width(metrics.LEVEL)
-    return {"predicted": predicted, "lower": predicted - half, "upper": predicted + half}
-
-
-def _assemble(
-    outcomes: dict[tuple[str, int], dict[str, Any]],
-    names: list[str],
-    data: Dataset,
-    protocol: Protocol,
-    notes: list[str],
-    facts: dict[str, Any],
-) -> Comparison:
+def _tables(
+    study: Study, outcomes: dict[tuple[str, int], dict[str, Any]]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The scores of each fold, and every prediction."""
+    data, folds, predictions = study.data, [], []
     score = metrics.classification_scores if data.classification else metrics.regression_scores
-    folds, predictions = [], []
-    for name in names:
-        for fold, (train, test) in enumerate(protocol.splits):
-            outcome, label = outcomes[name, fold], {"model": name, "fold": fold}
+    for name in study.models:
+        for fold, (train, test) in enumerate(study.splits):
+            found, label = outcomes[name, fold], {"model": name, "fold": fold}
             rows = pd.DataFrame(
-                label | {"row": data.rows[test], "observed": data.y[test]} | outcome["test"]
+                label | {"row": data.rows[test], "observed": data.y[test]} | found["test"]
             )
-            if len(protocol.splits) == 1:
-                rows["block"] = protocol.policy.blocks(test)
+            if len(study.splits) == 1:
+                rows["block"] = data.policy.blocks(test)
             if rows["predicted"].isna().any():
                 raise ValueError(f"The model {name!r} predicted NaN in fold {fold}")
             predictions.append(rows)
             folds.append(
                 label
                 | {"n_train": len(train), "n_test": len(test)}
-                | {"train_error" if data.classification else "train_rmse": outcome["train"]}
+                | {"train_error" if data.classification else "train_rmse": found["train"]}
                 | score(rows)
-                | {key: outcome[key] for key in ("fit_seconds", "hyperparameters")}
+                | {key: found[key] for key in ("fit_seconds", "hyperparameters")}
             )
-    return Comparison(
-        pd.DataFrame(folds), pd.concat(predictions, ignore_index=True), data.target, notes, facts
-    )
+    return pd.DataFrame(folds), pd.concat(predictions, ignore_index=True)

@@ -4,8 +4,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import stats
+from sklearn.metrics import roc_auc_score
+
+from kernelbench.models.tables.importance import LEAST_PROBABILITY
 
 LEVEL = 0.95
+#: Evenly spaced. Pairs of them bound the central intervals at 5%, 15%, and so on up to LEVEL.
+PROBABILITIES = (np.arange(20) + 0.5) / 20
 
 
 def rmse(observed: NDArray, predicted: NDArray) -> float:
@@ -23,8 +28,19 @@ def quantile_crps(observed: NDArray, quantiles: NDArray, probabilities: NDArray)
     return 2 * np.maximum(probabilities * errors, (probabilities - 1) * errors).mean(1)
 
 
+def least_level(observed: NDArray, quantiles: NDArray) -> NDArray:
+    """Of the central intervals between evenly spaced quantiles, the least that holds each row."""
+    count = quantiles.shape[1]
+    holding = (quantiles <= observed[:, None]) & (observed[:, None] <= quantiles[:, ::-1])
+    return ((count + 1 - 2 * holding[:, : count // 2].sum(1)) / count).clip(max=1)
+
+
+def probability_column(label: object) -> str:
+    return f"p({label:g})" if isinstance(label, float) else f"p({label})"
+
+
 def regression_scores(rows: pd.DataFrame) -> dict[str, float]:
-    """From observed and predicted, and from std, crps, lower and upper where a model has them."""
+    """From observed and predicted, and from whichever other columns a model has."""
     errors, spread = rows["observed"] - rows["predicted"], rows["observed"].var(ddof=0)
     scores = {
         "rmse": rmse(rows["observed"], rows["predicted"]),
@@ -34,7 +50,8 @@ def regression_scores(rows: pd.DataFrame) -> dict[str, float]:
     }
     if "std" in rows and (rows["std"] > 0).all():
         scores["nlpd"] = -stats.norm.logpdf(errors, scale=rows["std"]).mean()
-        scores["crps"] = normal_crps(errors, rows["std"]).mean()
+    if "log_density" in rows:
+        scores["nlpd"] = -rows["log_density"].mean()
     if "crps" in rows:
         scores["crps"] = rows["crps"].mean()
     if "lower" in rows and rows["lower"].notna().all():
@@ -44,7 +61,16 @@ def regression_scores(rows: pd.DataFrame) -> dict[str, float]:
 
 def classification_scores(rows: pd.DataFrame) -> dict[str, float]:
     wrong = rows["observed"] != rows["predicted"]
-    return {"error": wrong.mean(), "balanced_error": wrong.groupby(rows["observed"]).mean().mean()}
+    balanced = wrong.groupby(rows["observed"]).mean().mean()
+    scores = {"error": wrong.mean(), "balanced_error": balanced, "auc": np.nan, "log_loss": np.nan}
+    columns = {label: probability_column(label) for label in rows["observed"].unique().tolist()}
+    if set(columns.values()) <= set(rows):
+        pairs = [(rows[name], rows["observed"] == label) for label, name in columns.items()]
+        own = sum(probability * is_own for probability, is_own in pairs)
+        scores["log_loss"] = -np.log(np.maximum(own, LEAST_PROBABILITY)).mean()
+        if len(pairs) > 1:  # The mean over classes, of each against the rest.
+            scores["auc"] = np.mean([roc_auc_score(is_own, p) for p, is_own in pairs])
+    return scores
 
 
 def corrected_half_width(differences: NDArray, test_to_train: float) -> float:
@@ -58,6 +84,10 @@ def row_influences(rows: pd.DataFrame, metric: str) -> NDArray:
     """Values whose mean varies as the metric does, for the standard error of a single split."""
     if metric == "error":
         return (rows["observed"] != rows["predicted"]).to_numpy(float)
+    if metric == "balanced_error":
+        by_class = (rows["observed"] != rows["predicted"]).groupby(rows["observed"])
+        departures = (rows["observed"] != rows["predicted"]) - by_class.transform("mean")
+        return (departures * len(rows) / by_class.transform("size") / by_class.ngroups).to_numpy()
     squares = ((rows["observed"] - rows["predicted"]) ** 2).to_numpy()
     return squares / (2 * np.sqrt(squares.mean()) or 1.0)
 

@@ -1,13 +1,24 @@
 """What someone needs to repeat a study."""
 
+import hashlib
 import platform
 from importlib.metadata import version
 from typing import Any
 
+import pandas as pd
+
+from kernelbench.models.tables.dataset import Dataset
 from kernelbench.version import __version__
 
 FORMAT_VERSION = 1
 _PACKAGES = ("cvxopt", "gpytorch", "numba", "numpy", "pandas", "scikit-learn", "scipy", "torch")
+
+
+def table_hash(data: Dataset) -> str:
+    """SHA-256 of the names and values that the models see."""
+    table = data.table.assign(**{"\0target": data.y})
+    cells = pd.util.hash_pandas_object(table, index=False).to_numpy().tobytes()
+    return hashlib.sha256(repr(list(table)).encode() + cells).hexdigest()
 
 
 def record(data_hash: str, n_rows: int, **settings: Any) -> dict[str, Any]:

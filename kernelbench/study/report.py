@@ -8,61 +8,59 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import pandas as pd
 
 from kernelbench import files, plotting
+from kernelbench.models.tables.effects import Slices
+from kernelbench.study import glossary, latex
 from kernelbench.study.scores import Scores
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("kernelbench.study"), autoescape=True)
 _FIGURES = (
-    "predicted_vs_observed",
-    "residuals",
-    "calibration",
-    "fold_scores",
-    "backtest",
-    "horizon_scores",
+    *("importance", "effects", "predicted_vs_observed", "residuals", "calibration"),
+    *("backtest", "horizon_scores", "fold_scores"),
 )
 _TABLES = ("summary", "folds", "differences", "predictions", "by_horizon")
 #: Every name that ``save`` may write.
 FILE_NAMES = [
-    *("report.html", "study.json", "summary.tex", "differences.tex"),
+    *("report.html", "study.json", "summary.tex", "differences.tex", "importance.csv"),
     *(f"{name}.csv" for name in _TABLES),
     *(f"{name}.{kind}" for name in _FIGURES for kind in ("png", "pdf")),
 ]
-_LATEX = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
-    | {"±": r"$\pm$", "²": "$^2$", "\n": " "}
-)
+#: Those that need no explaining.
+_CONSTANTS = ("mean", "majority")
 
 
-def save(result: Scores, folder: Path) -> Path:
+def save(result: Any, folder: Path) -> Path:
+    table, differences = result.table().reset_index(), result.difference_table()
+    score = glossary.SCORES[result.metric][0]
     contents = {
         "study.json": json.dumps(result.to_dict(), indent=2).encode(),
-        "summary.tex": latex(
-            result.table().reset_index(), f"Predicting {result.target}. {result.verdict}"
+        "summary.tex": latex.table(table, f"Predicting {result.target}. {result.verdict}"),
+        "differences.tex": latex.table(
+            differences, f"Paired differences in {score}, with 95% intervals.", n_labels=2
         ),
-        "differences.tex": latex(_differences(result), "Paired differences, with 95% intervals."),
     }
     for name in _TABLES:
-        if hasattr(result, name):
-            table = getattr(result, name)
+        if (own := getattr(result, name, None)) is not None:
             contents[f"{name}.csv"] = files.csv_bytes(
-                table.reset_index(drop=table.index.names == [None])
+                own.reset_index(drop=own.index.names == [None])
             )
-    figures = {name: figure_files(name, panels) for name, panels in _panels(result).items()}
-    for pictures in figures.values():
-        contents |= pictures
-    images = {name: base64.b64encode(contents[f"{name}.png"]).decode() for name in figures}
+    for name, panels in _panels(result).items():
+        contents |= figure_files(name, panels)
+    contents |= _explanation(result)
+    pictures = {name: contents.get(f"{name}.png") for name in _FIGURES}
+    models = result._study.models if result._study else {}
     chosen = result.folds[["model", "fold", "hyperparameters"]]
     chosen = chosen[chosen["hyperparameters"].map(bool)]
     page = _TEMPLATES.get_template("report.html")
     contents["report.html"] = page.render(
         result=result,
-        table=result.table().reset_index(),
-        differences=_differences(result),
-        images=images,
+        table=table,
+        differences=differences,
+        score=score,
+        images={name: base64.b64encode(png).decode() for name, png in pictures.items() if png},
+        models={name: glossary.describe(name, models.get(name)) for name in result.summary.index},
+        scores=[entry for entry in glossary.SCORES.values() if entry[0] in table],
         chosen=chosen,
     ).encode()
     files.OutputFolder(folder).write(contents, replacing=FILE_NAMES)
@@ -70,10 +68,11 @@ def save(result: Scores, folder: Path) -> Path:
 
 
 def figure_files(name: str, panels: list[Callable[..., Any]], **layout: Any) -> dict[str, bytes]:
-    """A figure as PNG and PDF. Each panel is a plot that still needs its ``ax``."""
+    """A figure as PNG and PDF. Each panel is a plot that still needs its ``ax``; all share axes."""
     figure, axes = plotting.panels(len(panels), **layout)
     for draw, ax in zip(panels, axes, strict=True):
         draw(ax=ax)
+    plotting.style.share(axes, "xy")
     return {f"{name}.{kind}": plotting.render(figure, kind) for kind in ("png", "pdf")}
 
 
@@ -83,22 +82,24 @@ def html_summary(result: Scores) -> str:
     )
 
 
-def latex(table: pd.DataFrame, caption: str) -> bytes:
-    """A booktabs table."""
-    head, *body = (
-        " & ".join(str(cell).translate(_LATEX) for cell in row) + r" \\"
-        for row in [table.columns, *table.to_numpy()]
+def _explanation(result: Any) -> dict[str, bytes]:
+    """The best model's importances and effects, unless it ignores the inputs."""
+    study = result._study
+    if study is None or getattr(study.models[result.best], "model", None) in _CONSTANTS:
+        return {}
+    model, table = study.explain(result.best)
+    height = 1.6 + 0.25 * min(len(table), 20)
+    contents = {"importance.csv": files.csv_bytes(table.reset_index())}
+    contents |= figure_files(
+        "importance", [partial(plotting.importance, table)], size=(6.4, height)
     )
-    lines = [
-        *(r"\begin{table}", r"\centering\small", rf"\caption{{{caption.translate(_LATEX)}}}"),
-        rf"\begin{{tabular}}{{l{'r' * (table.shape[1] - 1)}}}",
-        *(r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", r"\end{table}"),
-    ]
-    return ("\n".join(lines) + "\n").encode()
-
-
-def _differences(result: Scores) -> pd.DataFrame:
-    return result.differences.map(lambda cell: cell if isinstance(cell, str) else f"{cell:.3g}")
+    can_vary = Slices(model, study.data.table).names
+    names = [name for name in table.index if name in can_vary and name in study.data.X][:6]
+    if names and (hasattr(model, "predict_proba") or not study.data.classification):
+        draw = partial(plotting.effects, model, study.data.table, names)
+        size = (3.3 * min(len(names), 3) + 0.5, 3.0 * (1 + (len(names) > 3)))
+        contents |= figure_files("effects", [draw], size=size)
+    return contents
 
 
 def _panels(result: Scores) -> dict[str, list[Callable[..., Any]]]:
@@ -122,6 +123,6 @@ def _panels(result: Scores) -> dict[str, list[Callable[..., Any]]]:
             **panels,
         }
         panels["residuals"] = each_model(plotting.residuals, "mean")
-        if "std" in result.predictions:
+        if "level" in result.predictions:
             panels["calibration"] = [partial(plotting.calibration, result)]
     return panels

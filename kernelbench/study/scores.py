@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernelbench.study import metrics
+from kernelbench.study import metrics, numbers
+from kernelbench.study.glossary import SCORES
 
 _NOT_SCORES = ["model", "fold", "n_train", "n_test", "hyperparameters"]
 _SMALL_FOLD = 10
-_LEADING = ["{}", "{}_se", "train_{}", "train_{}_se"]
+_LEADING = ["rmse", "train_rmse", "error", "train_error", "balanced_error"]
+_SHARES = ("r2", "coverage", "auc", "error", "train_error", "balanced_error", "log_loss")
+_RIVALS = ("svr", "svc", "gp")
 
 
 @dataclass(repr=False, eq=False)
@@ -25,11 +28,12 @@ class Scores:
     target: str
     notes: list[str] = field(default_factory=list)
     record: dict[str, Any] = field(default_factory=dict)
+    #: What models are ranked by: "rmse", "error" or "balanced_error".
+    metric: str = "rmse"
 
     @property
-    def metric(self) -> str:
-        """What models are ranked by: "rmse", or "error" for classes."""
-        return "rmse" if "rmse" in self.folds else "error"
+    def best(self) -> str:
+        return self._ranking.index[0]
 
     @property
     def is_backtest(self) -> bool:
@@ -40,11 +44,11 @@ class Scores:
         by_model = self.folds.groupby("model", sort=False)
         table = by_model[[name for name in self.folds if name not in _NOT_SCORES]].mean()
         table[self.metric], table[f"{self.metric}_se"] = self._scores.mean(), self._scores.sem()
-        if (train := f"train_{self.metric}") in table:
-            table[f"{train}_se"] = by_model[train].sem()
+        for name in {"train_rmse", "train_error", "error"} & set(table) - {self.metric}:
+            table[f"{name}_se"] = by_model[name].sem()
         if self.folds["fold"].nunique() == 1:
             table[f"{self.metric}_se"] = [pd.Series(self._influences(m)).sem() for m in table.index]
-        leading = [name for pattern in _LEADING if (name := pattern.format(self.metric)) in table]
+        leading = [name + end for name in _LEADING for end in ("", "_se") if name + end in table]
         return table[leading + [name for name in table if name not in leading]]
 
     @cached_property
@@ -74,25 +78,25 @@ class Scores:
 
     @property
     def verdict(self) -> str:
-        ranking = self.summary[self.metric].sort_values(kind="stable")
-        score = "test RMSE" if self.metric == "rmse" else "test error"
+        ranking, score = self._ranking, SCORES[self.metric][0]
+        lowest = numbers.significant(ranking.iloc[0])
         if len(ranking) == 1:
-            return f"{ranking.index[0]} has a {score} of {ranking.iloc[0]:.3g}."
-        rivals = [name for name in ranking.index if name in ("svr", "gp")]
+            return f"{self.best} has a {score} of {lowest}."
+        tied = ranking.index[ranking == ranking.iloc[0]]
+        subject = f"{' and '.join(tied)} share" if len(tied) > 1 else f"{self.best} has"
+        opening = f"{subject} the lowest {score}, {lowest}."
+        rivals = [name for name in ranking.index if name in _RIVALS]
         better, worse = rivals if len(rivals) == 2 else ranking.index[:2]
         pairs = self.differences
-        pair = pairs[
-            pairs["model"].isin([better, worse]) & pairs["minus"].isin([better, worse])
-        ].iloc[0]
+        pair = pairs[pairs[["model", "minus"]].isin([better, worse]).all(axis=1)].iloc[0]
         lead, half = abs(pair["difference"]), (pair["upper"] - pair["lower"]) / 2
-        evidence = (
-            f"{score} is lower by {lead:.3g} (95% interval {lead - half:.3g} to {lead + half:.3g})"
-        )
-        best = ranking.index[0]
-        aside = "" if best == better else f"; the lowest of all is that of {best}"
+        if not lead:
+            return f"{opening} These data cannot tell {better} from {worse}: they score the same."
+        middle, low, high = _interval(lead, lead - half, lead + half)
+        evidence = f"{score} is lower by {middle} (95% interval {low} to {high})"
         if lead > half:
-            return f"{better} predicts better than {worse}: its {evidence}{aside}."
-        return f"These data cannot tell {better} from {worse}: {better}'s {evidence}{aside}."
+            return f"{opening} {better} predicts better than {worse}: its {evidence}."
+        return f"{opening} These data cannot tell {better} from {worse}: {better}'s {evidence}."
 
     def to_dict(self) -> dict[str, Any]:
         """Give everything but the predictions.
@@ -121,16 +125,22 @@ class Scores:
             Of text, with each standard error beside its value.
         """
         summary = self.summary.dropna(axis=1, how="all")
-        text = summary.map(lambda value: "" if np.isnan(value) else f"{value:#.3g}".rstrip("."))
-        for name in summary:
-            if name in (self.metric, f"train_{self.metric}", "mae"):
-                text[name] = summary[name].map(_significant)
-            if name == "fit_seconds":
-                text[name] = summary[name].map("{:.2f}".format)
-            if f"{name}_se" in summary:
-                text[name] += summary[f"{name}_se"].map(lambda value: f" ± {value:.2g}")
-        text = text.drop(columns=[name for name in text if name.endswith("_se")])
-        return text.rename(columns=lambda name: _HEADINGS.get(name, name.replace("_", " ")))
+        names = [name for name in summary if not name.endswith("_se")]
+        return pd.DataFrame(
+            {SCORES[name][0]: _column(summary, name) for name in names}, summary.index
+        )
+
+    def difference_table(self) -> pd.DataFrame:
+        """Format the differences.
+
+        Returns
+        -------
+        DataFrame
+            Of text.
+        """
+        values = ["difference", "lower", "upper"]
+        text = [_interval(*row) for row in self.differences[values].to_numpy()]
+        return self.differences[["model", "minus"]].join(pd.DataFrame(text, columns=values))
 
     def __repr__(self) -> str:
         table = self.table().rename_axis(None).to_string()
@@ -138,11 +148,15 @@ class Scores:
         text = f"Predicting {self.target}\n\n{table}\n\n{self.verdict}\n{notes}"
         return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
 
+    @property
+    def _ranking(self) -> pd.Series:
+        return self.summary[self.metric].sort_values(kind="stable")
+
     @cached_property
     def _scores(self) -> pd.DataFrame:
         """The metric by fold and model."""
         scores = self.folds.pivot(index="fold", columns="model", values=self.metric)
-        if self.metric == "error" or self.folds["n_test"].median() >= _SMALL_FOLD:
+        if self.metric != "rmse" or self.folds["n_test"].median() >= _SMALL_FOLD:
             return scores
         # A mean of tiny folds' RMSEs tends to the MAE. These values' mean is the pooled RMSE.
         pooled = np.sqrt((scores**2).mean())
@@ -157,18 +171,18 @@ class Scores:
         )
 
 
-_HEADINGS = {
-    "rmse": "test RMSE",
-    "train_rmse": "train RMSE",
-    "error": "test error",
-    "r2": "R²",
-    "fit_seconds": "fit s",
-    **{name: name.upper() for name in ("mae", "mase", "nlpd", "crps")},
-}
+def _column(summary: pd.DataFrame, name: str) -> list[str]:
+    values = summary[name].tolist()
+    if f"{name}_se" in summary:
+        return list(map(numbers.with_error, values, summary[f"{name}_se"]))
+    if name in (*_SHARES, "nlpd", "fit_seconds"):
+        return [numbers.to_precision([v], 1, 4 if name in _SHARES else 3)[0] for v in values]
+    return list(map(numbers.significant, values))
 
 
-def _significant(value: float) -> str:
-    return f"{value:.0f}" if 1e3 <= value < 1e9 else f"{value:#.4g}"
+def _interval(middle: float, low: float, high: float) -> list[str]:
+    half = (high - low) / 2
+    return numbers.to_precision([middle, low, high], half if 0 < half < np.inf else middle, 2)
 
 
 def _plain(value: Any) -> Any:

@@ -1,85 +1,89 @@
 """The outer folds of a study, with notes on how they were made."""
 
-from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import scipy.sparse
-from numpy.typing import NDArray
-from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import TimeSeriesSplit, check_cv
 
-from kernelbench.models.folds import FoldPolicy, Split
-from kernelbench.study.inputs import Dataset
+from kernelbench.models.folds import Split
+from kernelbench.models.tables.dataset import Dataset
+
+_FEWEST_ROWS = 10
 
 
-@dataclass(frozen=True)
-class Protocol:
-    splits: list[Split]
-    #: Inner folds follow it too.
-    policy: FoldPolicy
-    notes: list[str]
+def is_number(cv: Any) -> bool:
+    return isinstance(cv, int | float | np.number)
 
 
-def plan_splits(data: Dataset, cv: Any, repeats: int, seed: int) -> Protocol:
-    table = (data.X if data.X.shape[1] else data.free_text).assign(**{"\0target": data.y})
-    copies = pd.factorize(pd.util.hash_pandas_object(table, index=False))[0]
-    classes = pd.factorize(data.y)[0] if data.classification else None
-    ordered = data.times is not None or isinstance(cv, TimeSeriesSplit)
-    groups = copies if data.groups is None else _joined(copies, data.groups)
-    if ordered:
-        groups = np.arange(len(copies)) if data.times is None else data.times
-    policy = FoldPolicy(groups, ordered, classes)
-    if not isinstance(cv, int | float | np.number):
-        if repeats != 1:
-            raise ValueError("repeats applies only when cv is a number")
-        return _from_splitter(data, cv, policy, copies)
+def plan_splits(data: Dataset, cv: Any, repeats: int, seed: int) -> tuple[list[Split], list[str]]:
+    if not is_number(cv) and repeats != 1:
+        raise ValueError("repeats applies only when cv is a number")
+    splits, notes = _own(data, cv, repeats, seed) if is_number(cv) else _from_splitter(data, cv)
+    if not data.policy.ordered:
+        leaked = np.concatenate([np.isin(data.copies[b], data.copies[a]) for a, b in splits])
+        if leaked.any():
+            notes.append(
+                f"{leaked.mean():.0%} of test rows have a copy in training, which flatters."
+            )
+    return splits, notes + (_unlearnable_classes(data, splits) if data.classification else [])
 
+
+def _own(data: Dataset, cv: Any, repeats: int, seed: int) -> tuple[list[Split], list[str]]:
+    policy = data.policy
     if not (int(cv) >= 2 if isinstance(cv, Integral) else 0 < float(cv) < 1):
         raise ValueError(f"cv must be 2 or more folds, or a test share between 0 and 1, got {cv!r}")
-    if ordered and repeats != 1:
+    if policy.ordered and repeats != 1:
         raise ValueError("Folds in time order cannot be repeated")
-    n_groups, needed = len(np.unique(groups)), max(int(cv), 2) + ordered
-    if n_groups < needed or len(groups) < 10:
-        kind = "times" if ordered else "distinct rows" if data.groups is None else "groups"
+    needed = max(int(cv), 2) + policy.ordered
+    if policy.n_groups < needed or len(data.y) < _FEWEST_ROWS:
         raise ValueError(
-            f"This study needs at least 10 rows and {needed} {kind}; "
-            f"there are {len(groups)} and {n_groups}"
+            f"This study needs at least {_FEWEST_ROWS} rows and {needed} {data.units}; "
+            f"there are {len(data.y)} and {policy.n_groups}"
         )
-    seeds = np.arange(repeats) + seed % 2**31  # scikit-learn's have 32 bits.
+    seeds = range(seed, seed + repeats)
     if isinstance(cv, Integral):
         splits, shape = [split for s in seeds for split in policy.folds(int(cv), s)], f"{cv} folds"
     else:
         splits = [policy.holdout(float(cv), s) for s in seeds]
         shape = f"One split with {float(cv):.0%} held out"
-    how = "shuffled" if data.groups is None else "keeping each group together"
-    how = "in time order, each tested on rows later than all it trained on" if ordered else how
+    how = {
+        "distinct rows": "shuffled",
+        "groups": f"keeping each of {policy.n_groups:,} groups together",
+        "times": "in time order, each tested on rows later than all it trained on",
+    }[data.units]
     notes = [f"{shape}, {how}" + (f", repeated {repeats} times." if repeats > 1 else ".")]
-    if not ordered and (repeated := len(copies) - copies.max() - 1):
-        notes.append(f"{repeated:,} rows repeat another; identical rows stay in one fold.")
-    return Protocol(splits, policy, notes)
+    if data.units == "distinct rows" and (repeated := len(data.y) - policy.n_groups):
+        notes.append(f"{repeated:,} rows repeat another's inputs; such rows stay in one fold.")
+    return splits, notes
 
 
-def _from_splitter(data: Dataset, cv: Any, policy: FoldPolicy, copies: NDArray) -> Protocol:
-    order = np.arange(len(copies))
+def _from_splitter(data: Dataset, cv: Any) -> tuple[list[Split], list[str]]:
+    order, times = np.arange(len(data.y)), data.policy.groups
     if isinstance(cv, TimeSeriesSplit):
-        order = np.argsort(policy.groups, kind="stable")
+        order = np.argsort(times, kind="stable")
     parts = check_cv(cv, data.y, classifier=data.classification).split(data.X, data.y, data.groups)
     splits = [(order[train], order[test]) for train, test in parts]
     notes = [f"{len(splits)} folds from your splitter."]
-    leaked = np.concatenate([np.isin(copies[test], copies[train]) for train, test in splits])
-    if leaked.any():
-        notes.append(f"{leaked.mean():.0%} of test rows have a copy in training, which flatters.")
-    if policy.ordered and any(policy.groups[a].max() > policy.groups[b].min() for a, b in splits):
+    if data.policy.ordered and any(times[a].max() > times[b].min() for a, b in splits):
         notes.append("It trains on rows later than those it tests, which can flatter.")
-    return Protocol(splits, policy, notes)
+    return splits, notes
 
 
-def _joined(first: NDArray, second: NDArray) -> NDArray:
-    """Labels under which rows are together if either labelling says so."""
-    offset = first.max() + 1
-    size = offset + second.max() + 1
-    links = scipy.sparse.coo_array((np.ones(len(first)), (first, second + offset)), (size, size))
-    return connected_components(links, directed=False)[1][first]
+def _unlearnable_classes(data: Dataset, splits: list[Split]) -> list[str]:
+    """A training fold needs two classes. Any other that it lacks is only pointed out."""
+    lacking = set()
+    for fold, (train, _) in enumerate(splits):
+        absent = np.setdiff1d(data.y, data.y[train]).tolist()
+        if len(np.unique(data.y[train])) < 2:
+            remedy = {
+                "distinct rows": "Collect more rows of it, or merge it with another class",
+                "groups": "It occurs in too few groups; ignore them with --groups none",
+                "times": "It first occurs late: train on more with --holdout 0.2, or shuffle "
+                "the rows with --time none",
+            }[data.units]
+            raise ValueError(
+                f"Fold {fold} has no training row of the class {absent[0]!r}. {remedy}."
+            )
+        lacking.update(absent)
+    return [f"Some folds have no training row of the class {name!r}." for name in sorted(lacking)]

@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, get_args
+from dataclasses import replace
+from typing import Any, Self, get_args
 
 import pandas as pd
 import torch
@@ -91,13 +92,24 @@ class GaussianProcess(validation.KernelEstimator):
         each = samples(self._on_device(self._learnable_form(x, kernel)))
         size = max(map(len, each))
         plan.require_memory(size, len(each), self._device())
+        starts = vars(self).pop("_starts", [None] * len(each))
         with for_factorising(plan.inducing or size):
             self.fits_ = [
                 fitting.fit(
-                    kernel, mean, likelihood, data, copy.deepcopy(plan), self.kernel is None
+                    kernel,
+                    mean,
+                    likelihood,
+                    data,
+                    replace(copy.deepcopy(plan), start=start),
+                    self.kernel is None,
                 )
-                for data in each
+                for data, start in zip(each, starts, strict=True)
             ]
+
+    def _starting_from(self, other: "GaussianProcess") -> Self:
+        """Make the next fit set out from the mode of one with the same kernel."""
+        self._starts = [fit.point for fit in other.fits_]
+        return self
 
     def _sample(self, x: Rows, y: NDArray) -> Sample:
         return Sample(x, y, names=validation.column_names(self), levels=validation.levels_of(self))

@@ -25,7 +25,7 @@ from kernelbench.solvers.gp import families, fitting
 from kernelbench.solvers.gp.exact import ExactPosterior
 from kernelbench.solvers.gp.export import ExactModel
 from kernelbench.solvers.gp.likelihoods import ConstantNoise, GaussianNoise, PerRowNoise
-from kernelbench.solvers.gp.mixture import Noise, no_noise
+from kernelbench.solvers.gp.mixture import Marginals, Noise, no_noise
 from kernelbench.solvers.gp.observations import NonGaussian
 from kernelbench.solvers.gp.posterior import Posterior, Predictive
 from kernelbench.solvers.gp.varying import VaryingNoise
@@ -404,6 +404,12 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
+
+    def _marginals(self, X: Any) -> Marginals:
+        """Of new observations of the first target."""
+        x, (fit, *_) = self._new_rows(X), self.fits_
+        with for_factorising(len(fit.mode.centres)):
+            return fit.mixture.marginals(x, self._noise(x, True, None))
 
     def _targets(self, x: Rows, y: NDArray) -> list[Sample]:
         columns = validation.numeric_target(y).reshape(len(x), -1).T

@@ -9,17 +9,16 @@ from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, is_classifier
 from sklearn.exceptions import FitFailedWarning
 from sklearn.metrics import check_scoring
-from sklearn.model_selection import check_cv
-from sklearn.utils import column_or_1d
+from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, check_cv
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_consistent_length, check_is_fitted
+from sklearn.utils.validation import check_is_fitted
 
 from kernelbench import progress
 from kernelbench.kernels.banks import width_ladder
 from kernelbench.kernels.sample import weighted_spread
 from kernelbench.linalg.threads import map_in_threads, worker_count
 from kernelbench.models import ranges, validation
-from kernelbench.models.folds import FoldPolicy, Split
+from kernelbench.models.folds import Split
 from kernelbench.models.svm.base import memory_budget
 from kernelbench.models.svm.estimators import SVC, SVR
 from kernelbench.models.svm.probabilities import calibrate
@@ -191,13 +190,11 @@ class _Search(BaseEstimator):
 
     def _splits(self, X: Any, y: NDArray, groups: Any) -> list[Split]:
         cv, classifier = 5 if self.cv is None else self.cv, is_classifier(self)
-        if not isinstance(cv, int | np.integer):
-            return list(check_cv(cv, y, classifier=classifier).split(X, y, groups))
-        check_consistent_length(y, groups)
-        labels = np.arange(len(y)) if groups is None else column_or_1d(groups)
-        return FoldPolicy(labels, classes=y if classifier else None).folds(
-            int(cv), self.random_state
-        )
+        if isinstance(cv, int | np.integer):
+            # Shuffled, because files are often sorted and neighbouring rows alike.
+            kind = GroupKFold if groups is not None else StratifiedKFold if classifier else KFold
+            cv = kind(cv, shuffle=True, random_state=self.random_state)
+        return list(check_cv(cv, y, classifier=classifier).split(X, y, groups))
 
     def __getattr__(self, name: str) -> Any:
         if name in _FORWARDED and "best_estimator_" in vars(self):
@@ -371,7 +368,7 @@ class SVCCV(ClassifierMixin, _Search):
     Cs : list of float, optional
         By default 0.1, 1, 10 and 100.
     cv : int or splitter, default 5
-        A number gives shuffled, stratified folds, which keep ``groups`` together.
+        A number gives shuffled folds, which are stratified or else keep ``groups`` together.
     class_weight : dict or "balanced", optional
         Weights both the fits and the default score.
     probability : bool, default False

@@ -62,6 +62,8 @@ class Plan:
     tune_rows: int | None
     inducing: int | None
     random: np.random.Generator
+    #: The ``point`` of a like fit, perhaps to some of the rows, from which to search.
+    start: NDArray | None = None
 
     @property
     def uses_priors(self) -> bool:
@@ -88,6 +90,8 @@ class Fit:
     history: History
     rows: NDArray | None = None
     y: NDArray | None = None
+    #: The mode, in the coordinates of the search. Files do not hold it.
+    point: NDArray | None = None
 
     @property
     def data(self) -> Sample:
@@ -206,7 +210,9 @@ def _fit(gp: GP, data: Sample, plan: Plan) -> Fit:
         starts = other_starts(objective) if target is objective and plan.inducing is None else []
         budgeted = plan.max_iter is None and bool(inference.learnables())
         max_iter = plan.max_iter or (_MAX_SPARSE_ITER if budgeted else _MAX_ITER)
-        mode, history = learn(target, starts, max_iter, not budgeted, plan.n_restarts, plan.random)
+        mode, history = learn(
+            target, starts, max_iter, not budgeted, plan.n_restarts, plan.random, plan.start
+        )
     points = []
     if isinstance(target, LogPosterior) and (count := _draw_count(target, mode, len(data), plan)):
         points = sampling.sample(target, mode, count, plan.random)
@@ -225,7 +231,7 @@ def _fit(gp: GP, data: Sample, plan: Plan) -> Fit:
     uncertain_mean = averages and (bool(draws) or has_trend or plan.hyperparameters == "average")
     if isinstance(inference, Sites):  # The sites were fitted to that posterior.
         uncertain_mean = plan.uses_priors and plan.inducing is None
-    return Fit(at_mode, draws, uncertain_mean, history)
+    return Fit(at_mode, draws, uncertain_mean, history, point=mode)
 
 
 def _inference(gp: GP, data: Sample, plan: Plan) -> Inference:

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -60,6 +61,7 @@ def learn(
     must_converge: bool,
     n_restarts: int,
     random: np.random.Generator,
+    warm_start: NDArray | None = None,
 ) -> tuple[NDArray, History]:
     """The best point found. Of the other ``starts``, the first that ends level ends the list."""
     history: History = []
@@ -86,30 +88,10 @@ def learn(
         search(start, _ROUGH_TOLERANCE)
         if abs(optima[-1].value - optima[0].value) < 0.5:
             break
-    search(best().point if optima else objective.start)
-    if isinstance(objective, LogPosterior) and not best().ran_out:
-        # From long lengthscales, a search takes any rapid variation for noise.
-        finer = [
-            (_value_at(objective, each), each) for each in objective.finer_starts(best().point)
-        ]
-        value, point = max(finer, key=lambda pair: pair[0], default=(-math.inf, objective.start))
-        if value > best().value - _WITHIN_REACH:
-            search(point)
-    if (is_factor := objective.roles == "factor").any():
-        # Near no correlation the likelihood is almost flat, so go boldly the way that it leans.
-        point = np.where(objective.roles == "shape", objective.start, best().point)
-        search(np.where(is_factor, np.sign(point - objective.start), point))
-    level = -math.inf
-    while isinstance(objective, LogPosterior) and not best().ran_out and best().value > level + 1:
-        level = best().value
-        if _free_gradient(objective, best()) > _STILL_STEEP:
-            search(best().point)
-    varied = (
-        ~(objective.is_auxiliary | np.isin(objective.roles, ["period", "frequency"]))
-        * objective.step
-    )
-    for _ in range(n_restarts):
-        search(objective.start + random.uniform(-3, 3, len(varied)) * varied)
+    is_warm = warm_start is not None and warm_start.shape == objective.start.shape
+    search(best().point if optima else np.asarray(warm_start) if is_warm else objective.start)
+    for start in _further_starts(objective, best, n_restarts, random):
+        search(start)
     if must_converge and best().ran_out:
         warnings.warn(
             f"The search for hyperparameters used all its {max_iter} iterations while the "
@@ -120,6 +102,30 @@ def learn(
     else:
         _report_bounds(objective, best())
     return best().point, history
+
+
+def _further_starts(
+    objective: Target, best: Callable[[], _Optimum], n_restarts: int, random: np.random.Generator
+) -> Iterator[NDArray]:
+    """Each is proposed in the light of the ``best`` optimum that those before it led to."""
+    if isinstance(objective, LogPosterior) and not best().ran_out:
+        # From long lengthscales, a search takes any rapid variation for noise.
+        finer = [(_value_at(objective, p), p) for p in objective.finer_starts(best().point)]
+        value, point = max(finer, key=lambda pair: pair[0], default=(-math.inf, objective.start))
+        if value > best().value - _WITHIN_REACH:
+            yield point
+    if (is_factor := objective.roles == "factor").any():
+        # Near no correlation the likelihood is almost flat, so go boldly the way that it leans.
+        point = np.where(objective.roles == "shape", objective.start, best().point)
+        yield np.where(is_factor, np.sign(point - objective.start), point)
+    level = -math.inf
+    while isinstance(objective, LogPosterior) and not best().ran_out and best().value > level + 1:
+        level = best().value
+        if _free_gradient(objective, best()) > _STILL_STEEP:
+            yield best().point
+    is_held = objective.is_auxiliary | np.isin(objective.roles, ["period", "frequency"])
+    for _ in range(n_restarts):
+        yield objective.start + random.uniform(-3, 3, len(is_held)) * ~is_held * objective.step
 
 
 def _value_at(objective: Target, point: NDArray) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache, partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -32,6 +32,15 @@ Noise = Callable[[Posterior], Tensor | float]
 
 def no_noise(posterior: Posterior) -> float:
     return 0.0
+
+
+class Marginals(NamedTuple):
+    """The distribution of y at each of some rows, by itself."""
+
+    #: From values of y, and the row that each is for.
+    cdf: Callable[[NDArray, NDArray], NDArray]
+    #: From probabilities to an array of shape (n_rows, n_probabilities).
+    quantiles: Callable[[NDArray], NDArray]
 
 
 @dataclass(frozen=True)
@@ -74,6 +83,14 @@ class Mixture:
         batches = self._normals(x, noise, len(probabilities))
         return torch.cat(
             [self._quantiles(means, stds, probabilities) for _, means, stds in batches]
+        )
+
+    @torch.no_grad()
+    def marginals(self, x: Rows, noise: Noise) -> Marginals:
+        means, stds = self._all_normals(x, noise)
+        return Marginals(
+            partial(self._warped_cdf, means, stds),
+            lambda probabilities: self._quantiles(means, stds, probabilities).numpy(force=True),
         )
 
     @torch.no_grad()
@@ -193,6 +210,10 @@ class Mixture:
                 )
             yield rows, torch.stack(means), torch.stack(variances).sqrt().clamp_min(1e-150)
 
+    def _all_normals(self, x: Rows, noise: Noise) -> tuple[Tensor, Tensor]:
+        _, means, stds = zip(*self._normals(x, noise), strict=True)
+        return torch.cat(means, 1), torch.cat(stds, 1)
+
     def _log_densities(self, means: Tensor, stds: Tensor, y: Tensor) -> Tensor:
         z = torch.stack([warp(y) for warp in self._warps])
         jacobians = torch.stack([warp.log_derivative(y) for warp in self._warps])
@@ -201,30 +222,41 @@ class Mixture:
         )
         return densities.where(y > 0, -math.inf) if self._warps[0].needs_positive else densities
 
+    @torch.no_grad()
+    def _warped_cdf(self, means: Tensor, stds: Tensor, y: NDArray, rows: NDArray) -> NDArray:
+        values, where = means.new_tensor(y), torch.from_numpy(rows.astype(int))
+        z = torch.stack([warp(values) for warp in self._warps])
+        if self._warps[0].needs_positive:
+            z = z.where(values >= 0, -math.inf)
+        return torch.special.ndtr((z - means[:, where]) / stds[:, where]).mean(0).numpy(force=True)
+
+    @torch.no_grad()
     def _quantiles(self, means: Tensor, stds: Tensor, probabilities: NDArray) -> Tensor:
         scores = means.new_tensor(ndtri(probabilities))
         each = zip(self._warps, means[..., None] + stds[..., None] * scores, strict=True)
-        own = torch.stack([warp.inverse(z) for warp, z in each])
-        # The mixture's quantile lies between those of its components.
-        low, high = own.amin(0).numpy(force=True), own.amax(0).numpy(force=True)
-        rows, columns = np.nonzero(low < high)
+        own = torch.stack([warp.inverse(z) for warp, z in each]).numpy(force=True)
+        cdf = partial(self._warped_cdf, means, stds)
+        return means.new_tensor(mixed_quantiles(cdf, own, probabilities))
 
-        def excess(y: NDArray, rows: NDArray, probability: NDArray) -> NDArray:
-            values, where = means.new_tensor(y), torch.from_numpy(rows.astype(int))
-            z = torch.stack([warp(values) for warp in self._warps])
-            below = torch.special.ndtr((z - means[:, where]) / stds[:, where]).mean(0)
-            return below.numpy(force=True) - probability
 
-        if len(rows):
-            bracket = low[rows, columns], high[rows, columns]
-            tolerances = {"fatol": 1e-13, "xrtol": 1e-14}
-            found = find_root(
-                excess, bracket, args=(rows, probabilities[columns]), tolerances=tolerances
-            )
-            # No root is bracketed if the lower end already holds enough, as y = 0 can.
-            at_end = np.where(found.f_bracket[0] >= 0, *bracket)
-            low[rows, columns] = np.where(found.success, found.x, at_end)
-        return means.new_tensor(low)
+def mixed_quantiles(
+    cdf: Callable[[NDArray, NDArray], NDArray], own: NDArray, probabilities: NDArray
+) -> NDArray:
+    """A mixture's quantiles, which lie between its components' ``own``, stacked on a first axis."""
+    low, high = own.min(0), own.max(0)
+    rows, columns = np.nonzero(low < high)
+    if len(rows):
+        bracket = low[rows, columns], high[rows, columns]
+        found = find_root(
+            lambda y, rows, probability: cdf(y, rows) - probability,
+            bracket,
+            args=(rows, probabilities[columns]),
+            tolerances={"fatol": 1e-13, "xrtol": 1e-14},
+        )
+        # No root is bracketed if the lower end already holds enough, as y = 0 can.
+        at_end = np.where(found.f_bracket[0] >= 0, *bracket)
+        low[rows, columns] = np.where(found.success, found.x, at_end)
+    return low
 
 
 def keeps_factors(n_posteriors: int, n_centres: int) -> bool:

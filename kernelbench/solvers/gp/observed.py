@@ -5,6 +5,7 @@ Without noise, what is predicted is the mean of y given f, such as the rate of a
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from scipy.optimize.elementwise import bracket_root, find_root
 from torch import Tensor
 
 from kernelbench.linalg.rows import Rows
-from kernelbench.solvers.gp.mixture import Mixture, Noise, no_noise
+from kernelbench.solvers.gp.mixture import Marginals, Mixture, Noise, no_noise
 from kernelbench.solvers.gp.posterior import Posterior
 from kernelbench.solvers.gp.warps import Warp
 
@@ -43,6 +44,14 @@ class ObservedMixture(Mixture):
             return rising if is_rising else falling
         batches = self._normals(x, no_noise, 100 * len(probabilities))
         return torch.cat([self._of_y(means, stds, probabilities) for _, means, stds in batches])
+
+    @torch.no_grad()
+    def marginals(self, x: Rows, noise: Noise) -> Marginals:
+        means, stds = self._all_normals(x, no_noise)
+        return Marginals(
+            partial(self._cdf, means, stds),
+            lambda probabilities: self._of_y(means, stds, probabilities).numpy(force=True),
+        )
 
     @torch.no_grad()
     def log_density(self, x: Rows, noise: Noise, y: Tensor) -> Tensor:
@@ -99,12 +108,17 @@ class ObservedMixture(Mixture):
         each = zip(self._likelihoods, means, stds.square(), strict=True)
         return torch.stack([own.tilted(y, mean, variance)[0] for own, mean, variance in each])
 
+    @torch.no_grad()
+    def _cdf(self, means: Tensor, stds: Tensor, y: NDArray, rows: NDArray) -> NDArray:
+        values, where = means.new_tensor(y.ravel()), torch.from_numpy(rows.astype(int).ravel())
+        each = zip(self._likelihoods, means[:, where], stds[:, where].square(), strict=True)
+        below = torch.stack([own.cdf(values, mean, variance) for own, mean, variance in each])
+        return below.mean(0).numpy(force=True).reshape(y.shape)
+
+    @torch.no_grad()
     def _of_y(self, means: Tensor, stds: Tensor, probabilities: NDArray) -> Tensor:
         def excess(y: NDArray, rows: NDArray, probability: NDArray) -> NDArray:
-            values, where = means.new_tensor(y.ravel()), torch.from_numpy(rows.astype(int).ravel())
-            each = zip(self._likelihoods, means[:, where], stds[:, where].square(), strict=True)
-            below = torch.stack([own.cdf(values, mean, variance) for own, mean, variance in each])
-            return below.mean(0).numpy(force=True).reshape(y.shape) - probability
+            return self._cdf(means, stds, y, rows) - probability
 
         first, support = self._likelihoods[0], self._likelihoods[0].support(means)
         rows, levels = np.meshgrid(range(means.shape[1]), probabilities, indexing="ij")

@@ -3,7 +3,8 @@
 Each is a torch module. ``log_derivative`` is log dz/dy, which turns a density of z into one of y.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -118,24 +119,36 @@ class Link(_Curved):
 class Power(_Curved):
     """Box-Cox if the target is positive, and otherwise Yeo-Johnson, of (y - shift) / unit.
 
-    The power lies between 0, which is the logarithm, and 2. Below 0, y would have no mean. Box-Cox
-    reaches y = 0 at a finite z, and any lower z stands for 0 too.
+    The power lies between 0, which is the logarithm, and 2. Box-Cox reaches y = 0 at a finite z,
+    and any lower z stands for 0 too.
+
+    The data say nothing of the curve beyond their ``ends``, so there it follows its tangent.
+    Otherwise a trend in z would become an exponential in y.
     """
 
     name = "power"
 
-    def __init__(self, shift: float, unit: float, needs_positive: bool, power: float = 1.0) -> None:
+    def __init__(
+        self,
+        shift: float,
+        unit: float,
+        needs_positive: bool,
+        ends: Sequence[float],
+        power: float = 1.0,
+    ) -> None:
         super().__init__()
         self.shift, self.unit, self.needs_positive = shift, unit, needs_positive
+        self.ends = list(ends)
         self.raw_power = torch.nn.Parameter(torch.tensor(power / 2, dtype=torch.float64).logit())
 
     @classmethod
-    def for_target(cls, y: NDArray) -> "Power":
+    def for_target(cls, y: NDArray, power: float = 1.0) -> "Power":
         """In these units the spread of z hardly depends on the power."""
-        if y.min() > 0:
-            return cls(0.0, float(np.exp(np.log(y).mean())), needs_positive=True)
-        shift = 0.0 if y.min() == 0 else float(np.median(y))
-        return cls(shift, float(np.abs(y - shift).mean()) or 1.0, needs_positive=False)
+        low, high = float(y.min()), float(y.max())
+        if low > 0:
+            return cls(0.0, float(np.exp(np.log(y).mean())), True, (-math.inf, high), power)
+        shift = 0.0 if low == 0 else float(np.median(y))
+        return cls(shift, float(np.abs(y - shift).mean()) or 1.0, False, (low, high), power)
 
     @property
     def power(self) -> Tensor:
@@ -145,14 +158,22 @@ class Power(_Curved):
         return [Learnable("power", self.raw_power, "power", 1.0, -LOG_RANGE, LOG_RANGE, True)]
 
     def forward(self, y: Tensor) -> Tensor:
-        sign, power, logarithm = self._parts(y)
-        return sign * (power * logarithm).expm1() / power
+        inside = y.clamp(*self.ends)
+        sign, power, logarithm = self._parts(inside)
+        z = sign * (power * logarithm).expm1() / power
+        return z if torch.equal(inside, y) else z + (y - inside) * self.log_derivative(y).exp()
 
     def log_derivative(self, y: Tensor) -> Tensor:
-        _, power, logarithm = self._parts(y)
+        _, power, logarithm = self._parts(y.clamp(*self.ends))
         return (power - 1) * logarithm - np.log(self.unit)
 
     def inverse(self, z: Tensor) -> Tensor:
+        low, high = self(z.new_tensor(self.ends)).nan_to_num(-math.inf)
+        inside = z.clamp(low, high)
+        y = self._inverse_curve(inside)
+        return y.where(inside == z, y + (z - inside) / self.log_derivative(y).exp())
+
+    def _inverse_curve(self, z: Tensor) -> Tensor:
         if self.needs_positive:
             return self.unit * ((self.power * z).clamp_min(-1).log1p() / self.power).exp()
         power = torch.where(z < 0, 2 - self.power, self.power)

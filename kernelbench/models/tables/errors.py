@@ -1,0 +1,80 @@
+"""A predictive distribution for a model that gives only one number: from its held-out errors."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import stats
+from scipy.special import stdtr, stdtrit
+
+from kernelbench.solvers.gp.mixture import Marginals
+from kernelbench.solvers.gp.warps import Warp
+
+_LEVEL = 0.95
+_DEGREES = np.array([2.5, 3, 4, 6, 10, 20, 100])
+_NODES = (np.arange(64) + 0.5) / 64
+
+
+def apply(function: Any, values: NDArray) -> NDArray:
+    """One of a warp's methods, on an array."""
+    with torch.no_grad():
+        return function(torch.tensor(values, dtype=torch.float64)).numpy()
+
+
+@dataclass(frozen=True)
+class WithErrors:
+    """warp(y) is the model's prediction plus ``scale`` times Student's t.
+
+    It has the methods of ``GPRegressor`` that a table model calls.
+    """
+
+    model: Any
+    warp: Warp
+    scale: float
+    degrees: float
+
+    @classmethod
+    def fit(cls, model: Any, warp: Warp, errors: NDArray) -> "WithErrors":
+        """The 95% interval is the conformal one, and the tails are the likeliest that go with it.
+
+        With too few errors for that, it is the interval for normal errors.
+        """
+        sizes, tail = np.sort(np.abs(errors)).clip(1e-150), (1 + _LEVEL) / 2
+        rank = int(np.ceil(_LEVEL * (len(sizes) + 1) - 1e-9))
+        if rank > len(sizes):
+            return cls(model, warp, float(np.sqrt(np.mean(sizes**2))), float(len(sizes)))
+        scales = sizes[rank - 1] / stdtrit(_DEGREES, tail)
+        best = stats.t.logpdf(sizes[:, None], _DEGREES, scale=scales).sum(0).argmax()
+        return cls(model, warp, float(scales[best]), float(_DEGREES[best]))
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        centres = self.model.predict(X)
+        nodes = stdtrit(self.degrees, _NODES)
+        # The nodes miss the far tails, and with them a part of the variance.
+        nodes *= self.scale * np.sqrt(self.degrees / max(self.degrees - 2, 0.5)) / nodes.std()
+        if self.warp.name is None:
+            return (centres, np.full(len(centres), nodes.std())) if return_std else centres
+        values = apply(self.warp.inverse, centres[:, None] + nodes)
+        return (values.mean(1), values.std(1)) if return_std else values.mean(1)
+
+    def log_predictive_density(self, X: Any, y: NDArray) -> NDArray:
+        errors = self._warped(y) - self.model.predict(X)
+        density = stats.t.logpdf(errors, self.degrees, scale=self.scale)
+        return np.nan_to_num(density + apply(self.warp.log_derivative, y), nan=-np.inf)
+
+    def _marginals(self, X: Any) -> Marginals:
+        centres = self.model.predict(X)
+
+        def cdf(y: NDArray, rows: NDArray) -> NDArray:
+            return stdtr(self.degrees, (self._warped(y) - centres[rows.astype(int)]) / self.scale)
+
+        def quantiles(probabilities: NDArray) -> NDArray:
+            errors = self.scale * stdtrit(self.degrees, probabilities)
+            return apply(self.warp.inverse, centres[:, None] + errors)
+
+        return Marginals(cdf, quantiles)
+
+    def _warped(self, y: NDArray) -> NDArray:
+        return np.where((y < 0) & self.warp.needs_positive, -np.inf, apply(self.warp, y))
