@@ -23,6 +23,7 @@ nav:
   - likelihoods.md
   - mkl.md
   - time-series.md
+  - tables.md
   - comparing.md
   - files.md
   - model-files.md

@@ -73,6 +73,16 @@ def study(out: Output) -> None:
         plotting.fold_scores(result, ax=axes[3])
 
 
+def explained(out: Output) -> None:
+    X = datasets.load_diabetes()
+    y, model = X.pop("progression"), kb.AutoRegressor()
+    table = kb.importance(model, X, y)
+    with out.figure("explained", 3, columns=1, size=(9, 3.2)) as (top, middle, bottom):
+        plotting.importance(table, top)
+        plotting.effects(model.fit(X, y), X, table.index[:3], middle)
+        plotting.surface(model, X, table.index[:2], bottom)
+
+
 def series(out: Output) -> None:
     t, steps = pd.date_range("2012-01-01", periods=132, freq="MS", name="month"), np.arange(132)
     noise = np.random.default_rng(0).normal(0, 0.02, 132)
@@ -91,7 +101,16 @@ def series(out: Output) -> None:
 
 if __name__ == "__main__":
     (ROOT / "docs" / "figures").mkdir(exist_ok=True)
-    for draw in (readme, labs, kernels_and_classes, svm_family, likelihoods, study, series):
+    for draw in (
+        readme,
+        labs,
+        kernels_and_classes,
+        svm_family,
+        likelihoods,
+        study,
+        explained,
+        series,
+    ):
         draw(Output(ROOT / "docs" / "figures"))
     for path in (ROOT / "docs" / "figures").glob("*.png"):
         Image.open(path).convert("RGB").quantize(method=Image.Quantize.FASTOCTREE).save(path)

@@ -15,6 +15,7 @@ import scipy.sparse
 from oracles import Cauchy, laplacian
 from sklearn.base import clone
 from sklearn.model_selection import KFold, RepeatedKFold
+from sklearn.pipeline import make_pipeline
 
 import kernelbench as kb
 from kernelbench import storage
@@ -35,6 +36,7 @@ GPYTORCH = gpytorch.kernels.ScaleKernel(gpytorch.kernels.MaternKernel(1.5, ard_n
 WEIGHTED = WeightedSum([RBF(gamma=0.3, fixed="gamma"), Periodic(2.0, columns=[1])], p=2)
 LAPLACE = gpytorch.likelihoods.LaplaceLikelihood()
 SITES = TABLE.assign(site=LABELS)
+RAW = SITES.assign(b=TABLE["b"].mask(STEPS < 5), day=DAYS)
 CODE = [laplacian, GPYTORCH, LAPLACE]
 
 
@@ -99,6 +101,15 @@ CASES = {
         (TABLE,),
     ),
     "lagged": Case(kb.LaggedSVR(), (STEPS, Y), STEPS + 24),
+    "auto_gp": Case(kb.AutoRegressor(), (RAW, Y + 2), RAW),
+    "auto_svr": Case(kb.AutoRegressor("svr"), (RAW, np.exp(2 * Y)), RAW),
+    "auto_linear": Case(kb.AutoClassifier("linear"), (RAW, Y > 0), RAW),
+    "auto_svc": Case(kb.AutoClassifier("svc:rbf"), (TABLE, LABELS), TABLE),
+    "pipeline": Case(
+        make_pipeline(kb.Fingerprints("counts", 1, 16), kb.SVR("minmax")),
+        (["CO", "CCO"], [1, 2]),
+        ["CCCO"],
+    ),
     "fingerprints": Case(kb.Fingerprints("counts", 1, 16), (["CCO"],), ["CCO", "c1ccccc1"]),
 }
 

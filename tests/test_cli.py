@@ -1,6 +1,8 @@
+import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -119,3 +121,62 @@ def test_import_and_help_load_nothing_heavy():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert printed.stdout.endswith("set()\n")
+
+
+@pytest.fixture
+def field(rng):
+    table = pd.DataFrame({"site": rng.choice(["1", "2", "B"], 60), "rain": rng.uniform(0, 6, 60)})
+    table["yield"] = np.sin(table["rain"]) + 3 * (table["site"] == "2") + rng.normal(0, 0.05, 60)
+    table.loc[::15, "rain"] = np.nan, -999, np.nan, -999
+    table.to_csv("field.csv", index=False)
+
+
+@pytest.mark.usefixtures("field")
+@pytest.mark.filterwarnings("ignore:Column .site. mixes")
+def test_from_a_csv_with_text_and_gaps_to_predictions_in_a_new_process(folder):
+    assert (
+        main(["compare", "field.csv", "--missing", "-999", "--folds", "2", "--save", "m.kb"]) == 0
+    )
+    (folder / "new.csv").write_text("plot,rain,site\n007,1.5,2\n008,-999,1\n009,30,1\n")
+    command = [sys.executable, "-m", "kernelbench", "predict", "m.kb", "new.csv"]
+    run = subprocess.run(command, capture_output=True, text=True, check=True)
+    table = pd.read_csv(io.StringIO(run.stdout), dtype={"plot": str})
+    assert list(table) == ["plot", "rain", "site", "prediction", "lower", "upper", "outside"]
+    assert table["plot"].tolist() == ["007", "008", "009"]
+    assert table["lower"][0] < 3 + np.sin(1.5) < table["upper"][0] < table["lower"][0] + 3
+    assert table["outside"].notna().tolist() == [False, False, True]
+    assert "1 of 3 rows lie outside" in run.stderr
+
+
+@pytest.mark.usefixtures("field")
+@pytest.mark.filterwarnings("ignore:Column .site. mixes")
+def test_a_code_for_a_gap_must_be_settled_and_no_file_is_lost(capsys, folder):
+    fit, before = ["fit", "field.csv", "--model", "linear", "--save"], Path("field.csv").read_text()
+    assert main([*fit, "m.kb"]) == 1
+    assert "--missing -999; if it is a real value, use --real -999" in capsys.readouterr().err
+    assert main([*fit, "m.kb", "--real", "-999"]) == 0
+    assert main([*fit, "field.csv", "--real", "-999"]) == 1
+    assert main(["predict", "m.kb", "field.csv", "--out", "field.csv"]) == 1
+    assert Path("field.csv").read_text() == before
+    assert [main(["predict", "m.kb", "field.csv", "--out", "p.csv"]) for _ in range(2)] == [0, 0]
+    assert main(["predict", "m.kb", "table.csv"]) == 1
+    assert "no column 'site', 'rain'" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("always:Row 1")
+def test_molecules_are_classified_with_no_code(capsys, folder):
+    rings = ["c1ccccc1", "C1CC1", "C1CCC1", "C1CCCC1"]
+    rows = [f"{r}{'C' * n}{end},{end}" for r in rings for n in range(1, 5) for end in "ON"]
+    (folder / "known.csv").write_text("\n".join(["smiles,kind", *rows]))
+    (folder / "new.csv").write_text("smiles\nc1ccncc1CCO\nC1C\nc1ccncc1CCN\n")
+    assert (
+        main(["compare", "known.csv", "--groups", "scaffold", "--folds", "2", "--save", "m.kb"])
+        == 0
+    )
+    assert "each of 4 groups" in capsys.readouterr().out
+    assert main(["predict", "m.kb", "new.csv"]) == 0
+    printed = capsys.readouterr()
+    table = pd.read_csv(io.StringIO(printed.out)).fillna("")
+    assert table["prediction"].tolist() == ["O", "", "N"]
+    assert table["p(O)"][0] + table["p(N)"][0] == pytest.approx(1)
+    assert "Row 1 " in printed.err

@@ -16,9 +16,9 @@ from sklearn.model_selection import KFold, LeaveOneOut, TimeSeriesSplit, cross_v
 from sklearn.pipeline import make_pipeline
 
 import kernelbench as kb
-from kernelbench.models.folds import FoldPolicy
-from kernelbench.study import metrics, models
-from kernelbench.study.fold import Fold
+from kernelbench.models.tables import training
+from kernelbench.models.tables.dataset import prepare
+from kernelbench.study import metrics
 
 
 class Watched(LinearRegression):
@@ -103,14 +103,15 @@ def test_held_out_rows_change_nothing_that_is_learned(wave):
 
 
 def test_inner_folds_follow_the_outer_rules(wave):
-    table, rows = pd.DataFrame(wave[0]), np.arange(80)
+    rows = np.arange(80)
 
-    def inner(units, ordered):
-        return Fold(table, [0, 1], wave[1], FoldPolicy(units, ordered, None), 0).inner(rows)
+    def inner(**options):
+        table = pd.DataFrame(wave[0]).assign(order=rows)
+        return training.Training(prepare(table, wave[1], "regression", **options), 0).inner(rows)
 
-    assert all(np.ptp(test) > 60 for _, test in inner(rows, False))
-    assert all(not set(train // 8) & set(test // 8) for train, test in inner(rows // 8, False))
-    assert all(train.max() < test.min() for train, test in inner(rows, True))
+    assert all(np.ptp(test) > 60 for _, test in inner())
+    assert all(not set(train // 8) & set(test // 8) for train, test in inner(groups=rows // 8))
+    assert all(train.max() < test.min() for train, test in inner(time="order"))
 
 
 def test_tuning_helps_on_sorted_airfoil(data):
@@ -125,7 +126,7 @@ def test_copies_and_groups_stay_together(wave):
     X, y = np.tile(wave[0], (2, 1)), np.tile(wave[1], 2)
     result = kb.compare(X, y, ["mean"])
     assert_array_equal(folds_of(result)[:80], folds_of(result)[80:])
-    assert "80 rows repeat another" in str(result)
+    assert "80 rows repeat another's inputs" in str(result)
     groups = np.arange(80) % 10
     assert (
         folds_of(kb.compare(*wave, ["mean"], groups=groups)).groupby(groups).nunique() == 1
@@ -206,13 +207,13 @@ def test_a_single_split_repeats_and_kernel_expressions(wave):
 
 def test_a_text_target_is_classified(wave):
     result = kb.compare(wave[0], np.where(wave[1] > 0, "up", "down"), cv=3)
-    assert list(result.summary.index) == ["majority", "linear", "svc"]
+    assert list(result.summary.index) == ["majority", "linear", "svc", "gp"]
     assert result.summary.loc["svc", "error"] < 0.25 < result.summary.loc["majority", "error"]
 
 
 def test_large_tables_are_approximated_openly(wave, monkeypatch):
     for name, value in {"TUNING_ROWS": 30, "EXACT_ROWS": 40, "INDUCING_ROWS": 20}.items():
-        monkeypatch.setattr(models, name, value)
+        monkeypatch.setattr(training, name, value)
     result = kb.compare(*wave, ["svr", "gp"], cv=0.2)
     assert "inducing=20" in str(result)
     assert (result.summary["rmse"] < 0.45).all()

@@ -21,6 +21,8 @@ ESTIMATORS = [
     kb.GPRegressor(likelihood="varying", hyperparameters="mode"),
     kb.GPRegressor(likelihood="student", hyperparameters="mode"),
     kb.GPClassifier(hyperparameters="mode"),
+    kb.AutoRegressor("linear"),
+    kb.AutoClassifier("linear"),
     kb.MKLRegressor(["rbf", "linear"]),
     kb.MKLClassifier(["rbf", "linear"]),
 ]

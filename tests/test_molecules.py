@@ -47,3 +47,19 @@ def test_in_a_pipeline():
 def test_a_bad_smiles_names_its_row(bad):
     with pytest.raises(ValueError, match="Row 1 "):
         kb.Fingerprints().transform(["CC", bad])
+
+
+def test_all_bad_rows_are_named_and_can_be_passed_over():
+    texts = ["CCO", "CC O", "CC", "C1C"]
+    with pytest.raises(ValueError, match="Rows 1, 3 "):
+        kb.Fingerprints().transform(texts)
+    with pytest.warns(UserWarning, match="Rows 1, 3 "):
+        prints = kb.Fingerprints(errors="nan").transform(texts)
+    assert np.isnan(prints).all(1).tolist() == [False, True, False, True]
+    assert_allclose(prints[::2], kb.Fingerprints().transform(texts[::2]))
+
+
+def test_enantiomers_differ_on_request():
+    pair = ["C[C@H](N)C(=O)O", "C[C@@H](N)C(=O)O"]
+    assert np.array_equal(*kb.Fingerprints().transform(pair))
+    assert not np.array_equal(*kb.Fingerprints(chirality=True).transform(pair))

@@ -75,7 +75,14 @@ def test_files_hold_only_what_the_manual_describes(name, tmp_path):
             yield node.get("type", "type")
             for key, value in node.items():
                 yield key
-                if key in ("parameters", "state", "cv_results", "best_params", "constraints"):
+                if key in (
+                    "parameters",
+                    "state",
+                    "cv_results",
+                    "best_params",
+                    "constraints",
+                    "chosen",
+                ):
                     value = list(value.values())
                 yield from names(value)
 

@@ -126,7 +126,7 @@ def surface(model: Any, X: Any, columns: Any = None, ax: Axes | None = None) -> 
         )
         panel.figure.colorbar(image, ax=panel)
         some = points.iloc[:: 1 + len(points) // 2000].to_numpy(float).T
-        panel.scatter(*some, s=7, color="white", edgecolors=style.INK, linewidths=0.4)
+        panel.scatter(some[0], some[1], 7, color="white", edgecolors=style.INK, linewidths=0.4)
         panel.set_title(style.text(title, 40))
         style.finish(panel, *names)
     return ax

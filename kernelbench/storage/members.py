@@ -15,7 +15,7 @@ _RECORDS: dict[str, tuple[Any, str]] = {
     "scaling": (Scaling, "powers columns centres scales gaps bits groups"),
     "powers": (Powers, "columns powers shifts units ends"),
     "linear": (LinearModel, "coefficients intercept"),
-    "with_errors": (WithErrors, "model warp scale degrees"),
+    "with_errors": (WithErrors, "model warp scale family shape"),
 }
 
 

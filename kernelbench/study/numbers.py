@@ -30,7 +30,7 @@ def to_precision(values: Sequence[float], reference: float, digits: int) -> list
         if not math.isfinite(value):
             return "" if math.isnan(value) else "∞" if value > 0 else "-∞"
         rounded = round(value / 10.0**power, places) + 0.0
-        return f"{rounded:{',' if largest >= 1e4 else ''}.{max(places, 0)}f}{factor}"
+        return f"{rounded:,.{max(places, 0)}f}{factor}"
 
     return [text(value) for value in values]
 

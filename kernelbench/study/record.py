@@ -16,7 +16,7 @@ _PACKAGES = ("cvxopt", "gpytorch", "numba", "numpy", "pandas", "scikit-learn", "
 
 def table_hash(data: Dataset) -> str:
     """SHA-256 of the names and values that the models see."""
-    table = data.table.assign(**{"\0target": data.y})
+    table = data.table.join(pd.Series(data.y, data.X.index, name="\0target"))
     cells = pd.util.hash_pandas_object(table, index=False).to_numpy().tobytes()
     return hashlib.sha256(repr(list(table)).encode() + cells).hexdigest()
 

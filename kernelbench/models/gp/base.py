@@ -92,7 +92,7 @@ class GaussianProcess(validation.KernelEstimator):
         each = samples(self._on_device(self._learnable_form(x, kernel)))
         size = max(map(len, each))
         plan.require_memory(size, len(each), self._device())
-        starts = vars(self).pop("_starts", [None] * len(each))
+        starts = self.__dict__.pop("_starts", [None] * len(each))
         with for_factorising(plan.inducing or size):
             self.fits_ = [
                 fitting.fit(

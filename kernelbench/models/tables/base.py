@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from kernelbench import progress
 from kernelbench.data import smiles
@@ -64,6 +64,9 @@ class TableModel(BaseEstimator):
         self
         """
         self.__dict__.pop("members_", None)
+        frames.refuse_flat(X)
+        if isinstance(y, np.ndarray) and y.ndim == 2:
+            y = column_or_1d(y, warn=True)
         data = prepare(X, y, self._task, groups, time, keep, real)
         if len(data.y) < frames.as_target(y).count():
             warnings.warn(f"Not every row could be used. {' '.join(data.notes)}", stacklevel=2)
@@ -127,6 +130,7 @@ class TableModel(BaseEstimator):
     def _matched(self, X: Any) -> pd.DataFrame:
         """By name if both the fit and X have names, and otherwise by position."""
         check_is_fitted(self)
+        frames.refuse_flat(X)
         table, names = frames.as_table(X), validation.column_names(self)
         is_complete = set(self.encoder_.inputs_) <= set(table)
         if not (frames.has_names(X) and (names is not None or is_complete)):

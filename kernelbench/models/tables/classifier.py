@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 
-from kernelbench.models import validation
 from kernelbench.models.gp.classifier import GPClassifier
+from kernelbench.models.svm.tasks import class_weights_of
 from kernelbench.models.tables import baselines, gp, svm
 from kernelbench.models.tables.base import TableModel
 from kernelbench.models.tables.training import Training
@@ -28,11 +28,12 @@ class AutoClassifier(ClassifierMixin, TableModel):
     model : {"gp", "svc", "mkl", "linear", "majority"}, default "gp"
     kernel, errors, random_state
         As in ``AutoRegressor``.
-    class_weight : {"auto", "balanced", None}, default "auto"
+    class_weight : {"auto", "balanced", None} or dict, default "auto"
         With None, ``predict`` gives the most probable class, which makes fewest errors. With
         "balanced", it gives the class that is most probable relative to its share of the training
         rows, which has the least balanced error. "auto" is "balanced" if some class has under half
-        of an equal share. The probabilities are those of the data in either case.
+        of an equal share. A dict gives the cost of missing each class. The probabilities are
+        always those of the data.
 
     Attributes
     ----------
@@ -58,7 +59,7 @@ class AutoClassifier(ClassifierMixin, TableModel):
         model: str = "gp",
         *,
         kernel: Any = None,
-        class_weight: str | None = "auto",
+        class_weight: Any = "auto",
         errors: str = "raise",
         random_state: int = 0,
     ) -> None:
@@ -120,10 +121,10 @@ class AutoClassifier(ClassifierMixin, TableModel):
         )
 
     def _fit(self, training: Training) -> Self:
-        rule = validation.choice("class_weight", self.class_weight, ("auto", "balanced", None))
-        is_balanced = has_rare_class(training.y) if rule == "auto" else rule == "balanced"
-        is_balanced &= self.model != "majority"
-        training.class_weight = "balanced" if is_balanced else None
+        rule = self.class_weight
+        if rule == "auto":
+            rule = "balanced" if has_rare_class(training.y) and self.model != "majority" else None
         self.classes_, counts = np.unique(training.y, return_counts=True)
-        self.class_weight_ = counts.mean() / counts if is_balanced else np.ones(len(counts))
+        self.class_weight_ = class_weights_of(rule, self.classes_, training.y, counts)
+        training.class_weight = rule
         return super()._fit(training)

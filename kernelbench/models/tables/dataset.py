@@ -105,7 +105,9 @@ def prepare(
     group_of_row = None if groups is None else _group_labels(whole, rows, groups, molecules)
     if isinstance(groups, str) and groups in table and groups not in (*kept, *molecules):
         table = table.drop(columns=groups)
-    unused = labels.unused_columns(table, [*kept, *molecules, *(clock.columns if clock else ())])
+    unused = labels.unused_columns(
+        whole[list(table)], [*kept, *molecules, *(clock.columns if clock else ())]
+    )
     notes += [f"Left out {name!r}: {reason}." for name, reason in unused.items()]
     inputs = table.drop(columns=list(unused))
     free_text = table[[name for name in unused if unused[name] == labels.FREE_TEXT]]
@@ -195,7 +197,7 @@ def _is_classification(target: pd.Series, task: str, notes: list[str]) -> bool:
         raise ValueError(f"{name} holds dates; choose another column")
     if (distinct := target.nunique()) < 2:
         raise ValueError(
-            f"{name} has {distinct} distinct value in {len(target)} sample"
+            f"{name} has {distinct} distinct value or class in {len(target)} sample"
             f"{'s' * (len(target) != 1)}, so there is nothing to predict"
         )
     if task == "regression" and not is_numeric_dtype(target):

@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy import stats
-from scipy.special import stdtr, stdtrit
 
 from kernelbench.solvers.gp.mixture import Marginals
 from kernelbench.solvers.gp.warps import Warp
 
 _LEVEL = 0.95
-_DEGREES = np.array([2.5, 3, 4, 6, 10, 20, 100])
+#: Student's t by its degrees, and for errors with light tails a generalised normal by its power.
+_SHAPES = (*(("t", degrees) for degrees in (2.5, 3, 4, 6, 10, 20, 100)), ("gennorm", 4))
+_FAMILIES = {"t": stats.t, "gennorm": stats.gennorm}
 _NODES = (np.arange(64) + 0.5) / 64
 
 
@@ -25,7 +26,7 @@ def apply(function: Any, values: NDArray) -> NDArray:
 
 @dataclass(frozen=True)
 class WithErrors:
-    """warp(y) is the model's prediction plus ``scale`` times Student's t.
+    """warp(y) is the model's prediction plus ``scale`` times an error from one of ``_FAMILIES``.
 
     It has the methods of ``GPRegressor`` that a table model calls.
     """
@@ -33,7 +34,8 @@ class WithErrors:
     model: Any
     warp: Warp
     scale: float
-    degrees: float
+    family: str
+    shape: float
 
     @classmethod
     def fit(cls, model: Any, warp: Warp, errors: NDArray) -> "WithErrors":
@@ -44,16 +46,24 @@ class WithErrors:
         sizes, tail = np.sort(np.abs(errors)).clip(1e-150), (1 + _LEVEL) / 2
         rank = int(np.ceil(_LEVEL * (len(sizes) + 1) - 1e-9))
         if rank > len(sizes):
-            return cls(model, warp, float(np.sqrt(np.mean(sizes**2))), float(len(sizes)))
-        scales = sizes[rank - 1] / stdtrit(_DEGREES, tail)
-        best = stats.t.logpdf(sizes[:, None], _DEGREES, scale=scales).sum(0).argmax()
-        return cls(model, warp, float(scales[best]), float(_DEGREES[best]))
+            return cls(model, warp, float(np.sqrt(np.mean(sizes**2))), "t", max(len(sizes), 2.5))
+
+        def matched(family: str, shape: float) -> "WithErrors":
+            scale = sizes[rank - 1] / _FAMILIES[family].ppf(tail, shape)
+            return cls(model, warp, float(scale), family, shape)
+
+        def likelihood(each: "WithErrors") -> float:
+            return _FAMILIES[each.family].logpdf(sizes, each.shape, scale=each.scale).sum()
+
+        with np.errstate(over="ignore"):
+            return max((matched(*each) for each in _SHAPES), key=likelihood)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         centres = self.model.predict(X)
-        nodes = stdtrit(self.degrees, _NODES)
+        family = _FAMILIES[self.family]
+        nodes = family.ppf(_NODES, self.shape)
         # The nodes miss the far tails, and with them a part of the variance.
-        nodes *= self.scale * np.sqrt(self.degrees / max(self.degrees - 2, 0.5)) / nodes.std()
+        nodes *= self.scale * family.std(self.shape) / nodes.std()
         if self.warp.name is None:
             return (centres, np.full(len(centres), nodes.std())) if return_std else centres
         values = apply(self.warp.inverse, centres[:, None] + nodes)
@@ -61,17 +71,17 @@ class WithErrors:
 
     def log_predictive_density(self, X: Any, y: NDArray) -> NDArray:
         errors = self._warped(y) - self.model.predict(X)
-        density = stats.t.logpdf(errors, self.degrees, scale=self.scale)
+        density = _FAMILIES[self.family].logpdf(errors, self.shape, scale=self.scale)
         return np.nan_to_num(density + apply(self.warp.log_derivative, y), nan=-np.inf)
 
     def _marginals(self, X: Any) -> Marginals:
-        centres = self.model.predict(X)
+        centres, family = self.model.predict(X), _FAMILIES[self.family]
 
         def cdf(y: NDArray, rows: NDArray) -> NDArray:
-            return stdtr(self.degrees, (self._warped(y) - centres[rows.astype(int)]) / self.scale)
+            return family.cdf(self._warped(y), self.shape, centres[rows.astype(int)], self.scale)
 
         def quantiles(probabilities: NDArray) -> NDArray:
-            errors = self.scale * stdtrit(self.degrees, probabilities)
+            errors = self.scale * family.ppf(probabilities, self.shape)
             return apply(self.warp.inverse, centres[:, None] + errors)
 
         return Marginals(cdf, quantiles)

@@ -28,6 +28,10 @@ def as_table(X: Any) -> pd.DataFrame:
         X = X.toarray()
     if not isinstance(X, pd.DataFrame | pd.Series | list | tuple):
         X = np.asarray(X)
+    if np.ndim(X) == 2 and len(X) and not np.size(X):
+        raise ValueError(
+            f"X has 0 feature(s) (shape={np.shape(X)}) while a minimum of 1 is required."
+        )
     if np.ndim(X) not in (1, 2) or not np.size(X):
         raise ValueError(f"X must be a table with rows and columns, got shape {np.shape(X)}")
     table = pd.DataFrame(X).copy(deep=False)
@@ -40,6 +44,12 @@ def as_table(X: Any) -> pd.DataFrame:
         name = str(table.index.name or "date")
         table = table if name in table else table.reset_index(names=name)
     return table.reset_index(drop=True)
+
+
+def refuse_flat(X: Any) -> None:
+    """Flat numbers may be one column or one row, so scikit-learn's estimators refuse them."""
+    if isinstance(X, np.ndarray) and X.ndim == 1 and X.dtype.kind in "fiu":
+        raise ValueError("X is flat. Reshape your data: X[:, None] is a column, and X[None] a row.")
 
 
 def typed(table: pd.DataFrame) -> pd.DataFrame:

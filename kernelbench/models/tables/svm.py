@@ -1,5 +1,7 @@
 """The table models' support vector machines, tuned on inner folds."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,14 +21,18 @@ from kernelbench.models.tables.scaling import Scaling
 from kernelbench.models.tables.training import Training
 from kernelbench.solvers.gp.warps import Power, Warp
 
-#: Factors on the lengthscale at which γ is one over the number of inputs.
-WIDTHS = (4.0, 2.0, 1.0, 0.5)
+#: Rough kernels and smooth ones, at factors on the lengthscale for which γ is 1 / the inputs.
+SHAPES = (*(("matern(1.5)", w) for w in (4.0, 1.5, 0.5)), *(("rbf", w) for w in (2.0, 1.0, 0.5)))
 #: In standard deviations of the target.
-COSTS, TUBES = np.array([0.3, 1.0, 3.0, 10.0, 30.0, 100.0]), np.array([0.25, 0.04])
+COSTS, TUBES = np.array([0.3, 1.5, 7.0, 30.0, 150.0]), np.array([0.2, 0.02])
+#: Enough to choose the form of the inputs and of the target.
+_QUICK_SHAPES, _QUICK_COSTS, _QUICK_TUBES = SHAPES[1::3], COSTS[1::2], np.array([0.05])
 #: A square root, and all but a logarithm.
 TARGET_POWERS = (0.5, 0.01)
 #: MKL gives each input a kernel of its own only up to this many.
 _MOST_SINGLE_KERNELS = 30
+#: On a large table, the errors in one of this many folds give the intervals.
+_CALIBRATION_FOLDS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +45,19 @@ class _Candidate:
         return getattr(self.X, "iloc", self.X)[rows]
 
 
+class _WarpedSearch(SVRCV):
+    """It is fitted to a warped target, but tuned by the errors in the user's own."""
+
+    warp: Warp
+
+    def _row_scores(self, y: NDArray, predicted: NDArray) -> NDArray:
+        observed, predicted = apply(self.warp.inverse, np.array([y, predicted]))
+        return -((observed - predicted) ** 2)
+
+
 def default(training: Training) -> list[Member]:
     return [
-        replace(_tuned(training, candidate, _bank(candidate.form, WIDTHS)), weight=weight)
+        replace(_tuned(training, candidate, _bank(candidate.form, SHAPES)), weight=weight)
         for candidate, weight in _weighted_candidates(training)
     ]
 
@@ -65,7 +81,7 @@ def mkl(training: Training) -> list[Member]:
     """C and ε are tuned on the equal weights from which learning starts."""
     candidate, _ = max(_weighted_candidates(training), key=lambda pair: pair[1])
     scaling: Any = candidate.form
-    bank = _terms(scaling, WIDTHS)
+    bank = _terms(scaling, SHAPES)
     if scaling.n_inputs <= _MOST_SINGLE_KERNELS:
         inputs = (np.equal(scaling.groups, group) for group in range(scaling.n_inputs))
         bank += [kernels.RBF(1.0, columns=own.tolist()) for own in inputs]
@@ -84,18 +100,21 @@ def mkl(training: Training) -> list[Member]:
     return [replace(member, chosen=chosen | {"weights": learned.weights_.round(3).tolist()})]
 
 
-def _terms(scaling: Scaling, widths: tuple[float, ...]) -> list[kernels.Kernel]:
-    """Matérn at each width, and then what is added to any of them."""
+def _terms(scaling: Scaling, shapes: Sequence[tuple[str, float]]) -> list[kernels.Kernel]:
+    """A kernel of each shape, and then what is added to any of them."""
     terms: list[kernels.Kernel] = []
     if scaling.groups:
-        usual, columns = np.sqrt(scaling.n_inputs / 2), scaling.dense_columns
-        terms += [kernels.Matern(1.5, float(width * usual), columns=columns) for width in widths]
-        terms.append(kernels.CentredLinear(0.0, float(2**0.5 * usual), columns=columns))
+        usual, columns = math.sqrt(scaling.n_inputs / 2), scaling.dense_columns
+        for name, width in shapes:
+            terms.append(
+                kernels.parse(name).with_params(lengthscale=width * usual, columns=columns)
+            )
+        terms.append(kernels.CentredLinear(0.0, math.sqrt(scaling.n_inputs), columns=columns))
     return terms + [kernels.MinMax(columns=scaling.bit_columns)] * bool(len(scaling.bits))
 
 
-def _bank(scaling: Any, widths: tuple[float, ...]) -> list[kernels.Kernel]:
-    return [kernels.Sum(_terms(scaling, (w,))) for w in widths[: None if scaling.groups else 1]]
+def _bank(scaling: Any, shapes: Sequence[tuple[str, float]]) -> list[kernels.Kernel]:
+    return [kernels.Sum(_terms(scaling, [s])) for s in shapes[: None if scaling.groups else 1]]
 
 
 def _weighted_candidates(training: Training) -> list[tuple[_Candidate, float]]:
@@ -103,7 +122,9 @@ def _weighted_candidates(training: Training) -> list[tuple[_Candidate, float]]:
     rows, scores = training.some(limits.CHOOSING_ROWS), {}
 
     def attempt(candidate: _Candidate) -> None:
-        search = _search(training, candidate, _bank(candidate.form, WIDTHS[:3:2]), rows, quick=True)
+        search = _search(
+            training, candidate, _bank(candidate.form, _QUICK_SHAPES), rows, quick=True
+        )
         scores[candidate] = _score(training, candidate, search, rows)
 
     *others, last = (_Candidate(scaling, X, Warp()) for scaling, X in training.forms)
@@ -138,18 +159,16 @@ def _target(training: Training, candidate: _Candidate) -> NDArray:
 def _search(
     training: Training, candidate: _Candidate, bank: list[Any], rows: NDArray, quick: bool = False
 ) -> Any:
-    costs, folds, y = (
-        COSTS[1:4:2] if quick else COSTS,
-        training.inner(rows),
-        _target(training, candidate),
-    )
+    costs, tubes = (_QUICK_COSTS, _QUICK_TUBES) if quick else (COSTS, TUBES)
+    folds, y = training.inner(rows), _target(training, candidate)
     if training.policy.classes is not None:
         search: Any = SVCCV(
             bank, costs, folds, class_weight=training.class_weight, probability=not quick
         )
     else:
         spread = y.std() or 1.0
-        search = SVRCV(bank, spread * costs, spread * (np.array([0.1]) if quick else TUBES), folds)
+        search = _WarpedSearch(bank, spread * costs, spread * tubes, folds)
+        search.warp = candidate.warp
     return search.fit(candidate.rows(rows), y[rows])
 
 
@@ -157,13 +176,18 @@ def _tuned(training: Training, candidate: _Candidate, bank: list[Any]) -> Member
     rows = training.some(limits.TUNING_ROWS)
     search = _search(training, candidate, bank, rows)
     model, chosen = search.best_estimator_, search.best_params_ | {"kernel": repr(search.kernel_)}
+    errors, y = getattr(search, "residuals_", None), _target(training, candidate)
     if len(rows) < len(training.y):
         rows = training.some(5 * limits.EXACT_ROWS)
-        model = clone(model).fit(candidate.rows(rows), _target(training, candidate)[rows])
+        if errors is not None:  # Those of the search are too large, as it had fewer rows.
+            train, test = (rows[part] for part in training.inner(rows, _CALIBRATION_FOLDS)[-1])
+            held_out = clone(model).fit(candidate.rows(train), y[train])
+            errors = y[test] - held_out.predict(candidate.rows(test))
+        model = clone(model).fit(candidate.rows(rows), y[rows])
     if isinstance(candidate.form, Scaling):
         chosen["power"] = candidate.form.powers is not None
-    if training.policy.classes is None:
-        model = WithErrors.fit(model, candidate.warp, search.residuals_)
+    if errors is not None:
+        model = WithErrors.fit(model, candidate.warp, errors)
         chosen["target_power"] = candidate.warp.power.item()
     else:
         # Class weights are for the boundary. The probabilities should be those of the data.

@@ -1,5 +1,7 @@
 """Training rows, with what several models need of them."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,7 +24,7 @@ class Training:
         self._rows: EncodedRows | None = None
         self._forms: list[tuple[Scaling, NDArray]] = []
         #: For an SVM's boundary.
-        self.class_weight: str | None = None
+        self.class_weight: Any = None
         #: The default GP, which two models use, and the seconds that it took.
         self.gp: tuple[list[Member], float] | None = None
 

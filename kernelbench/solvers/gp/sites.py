@@ -34,8 +34,8 @@ from kernelbench.solvers.gp.posterior import Posterior
 #: evidence is stationary in them, so a search needs less.
 _TOLERANCE, _SEARCH_TOLERANCE = 1e-6, 3e-3
 _MOST_SWEEPS, _MOST_SEARCH_SWEEPS = 500, 60
-#: A shortfall from which the user is told.
-_WORTH_A_WARNING = 1e-2
+#: Shortfalls from which the user is told, and from which the sites are of no use.
+_WORTH_A_WARNING, _UNSETTLED = 1e-2, 1.0
 #: The share of an update that is taken. It is cut whenever the updates grow.
 _DAMPING, _LEAST_DAMPING = 0.85, 0.05
 #: A site's precision is at least this share of that which f has without it.
@@ -77,7 +77,8 @@ class Sites:
 
     def evidence(self, gp: GP, data: Sample) -> float:
         found = self._converge(gp, data, _SEARCH_TOLERANCE, _MOST_SEARCH_SWEEPS)
-        if not math.isfinite(found.shortfall):
+        # Sites that are far from agreeing give a value that means nothing, so a search turns back.
+        if not found.shortfall < (_UNSETTLED if self._has_settled else math.inf):
             return math.nan
         correction = self._correction(gp.likelihood, found)
         backward([correction], [correction.new_ones(())])
@@ -106,7 +107,7 @@ class Sites:
             self._data, self._y = data, as_tensor(data.y).to(data.x.device)
             targets, likelihood.largest = starting_targets(likelihood, self._y), float(data.y.max())
             precisions = torch.full_like(targets, 2 / (targets.var(correction=0).item() or 2.0))
-            self._state = _State(precisions, precisions * targets)
+            self._state, self._has_settled = _State(precisions, precisions * targets), False
         state, damping, last = self._state, _DAMPING, math.inf
         for sweep in range(most):
             progress.checkpoint()
@@ -122,8 +123,8 @@ class Sites:
             state = _State(
                 *(old.lerp(new, damping) for old, new in zip(state, wanted, strict=True))
             )
-        if shortfall < 1:  # A search's wild step must not spoil the start of the next.
-            self._state = state
+        if shortfall < _UNSETTLED:  # A search's wild step must not spoil the start of the next.
+            self._state, self._has_settled = state, True
         return _FixedPoint(stand_in, mean, variance, shortfall)
 
     def _update(
