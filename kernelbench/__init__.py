@@ -27,6 +27,7 @@ _HOMES = {
     "LaggedSVR": "models.series.lagged",
     "Fingerprints": "data.molecules",
     "backtest": "study.backtest",
+    "forecast": "study.forecast",
     "load": "storage",
     "save": "storage",
     "NotCertifiedError": "solvers.svm",
@@ -65,6 +66,7 @@ if TYPE_CHECKING:
     from kernelbench.study.backtest import backtest as backtest
     from kernelbench.study.compare import compare as compare
     from kernelbench.study.comparison import Comparison as Comparison
+    from kernelbench.study.forecast import forecast as forecast
 
 
 def __getattr__(name: str) -> Any:

@@ -100,6 +100,7 @@ CASES = {
         MONTHS,
         (TABLE,),
     ),
+    "forecaster_kernel": Case(kb.Forecaster("matern(1.5)"), (STEPS, Y), STEPS + 24),
     "lagged": Case(kb.LaggedSVR(), (STEPS, Y), STEPS + 24),
     "auto_gp": Case(kb.AutoRegressor(), (RAW, Y + 2), RAW),
     "auto_svr": Case(kb.AutoRegressor("svr"), (RAW, np.exp(2 * Y)), RAW),
@@ -132,7 +133,7 @@ def readings(model, case):
         found["std"] = model.predict(case.new, True, include_noise=False)[1]
         if model.inducing is None:
             found["leave_one_out"] = model.leave_one_out()
-    elif hasattr(model, "predict_interval"):
+    elif hasattr(model, "predict_interval") and getattr(model, "errors_", 0) is not None:
         found["interval"] = model.predict_interval(case.new, *case.covariates, level=0.8)
     if isinstance(model, kb.Forecaster):
         found["future"], found["filled"] = model.future(2), model.fill_missing()

@@ -163,7 +163,7 @@ def test_a_code_for_a_gap_must_be_settled_and_no_file_is_lost(capsys, folder):
     assert "no column 'site', 'rain'" in capsys.readouterr().err
 
 
-@pytest.mark.filterwarnings("always:Row 1")
+@pytest.mark.filterwarnings("always:Row 1", "always:2 of 3 rows")
 def test_molecules_are_classified_with_no_code(capsys, folder):
     rings = ["c1ccccc1", "C1CC1", "C1CCC1", "C1CCCC1"]
     rows = [f"{r}{'C' * n}{end},{end}" for r in rings for n in range(1, 5) for end in "ON"]

@@ -68,7 +68,7 @@ def public_callables():
 
 #: A kernel's methods that only the solvers and GPyTorch call.
 FOR_SOLVERS = (
-    *("adapted", "bind", "diagonal", "embed", "features", "forward", "walk"),
+    *("adapted", "bind", "diagonal", "embed", "features", "forward", "state_space", "walk"),
     *("register_constraint", "register_prior", "get_extra_state", "set_extra_state"),
 )
 

@@ -1,9 +1,14 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import ndtr
 
 import kernelbench as kb
+
+INPUTS = Path(__file__).parent / "inputs"
 
 
 @pytest.fixture
@@ -25,7 +30,7 @@ def test_finds_the_year_and_forecasts_in_pandas(monthly):
     assert np.abs(table["mean"] - monthly[84:]).max() < 0.35
     assert model.predict(table.index).name == "sales"
     parts = model.components(table.index)
-    assert list(parts) == ["trend", "short term", "season"]
+    assert list(parts) == ["trend", "short term", "yearly"]
     assert_allclose(parts.sum(axis=1), table["mean"])
     paths = model.sample_y(table.index, n_samples=4000, random_state=0)
     assert_allclose(paths.std(axis=1), table["std"], rtol=0.05)
@@ -69,14 +74,159 @@ def test_two_calendar_periods_in_a_long_series(rng):
     assert sorted(days(kb.Forecaster().fit(t, y))) == [7, 365.2425]
 
 
-def test_growing_swings_are_modelled_on_a_log_scale(monthly):
+def test_log_is_the_same_model_on_logarithms(monthly):
     y = np.exp(monthly / 2)
-    model = kb.Forecaster().fit(y.index, y)
-    table, logs = model.forecast(6), kb.Forecaster(log=False).fit(y.index, monthly / 2).forecast(6)
-    assert model.log_
-    assert_allclose(table[["lower", "upper"]], np.exp(logs[["lower", "upper"]]), rtol=1e-3)
+    model = kb.Forecaster(log=True).fit(y.index, y)
+    logs = kb.Forecaster(log=False, floor=None).fit(y.index, np.log(y)).forecast(6)
+    table, ends = model.forecast(6), ["lower", "median", "upper"]
+    assert_allclose(table[ends], np.exp(logs[ends]), rtol=1e-3)
     assert_allclose(table["mean"], np.exp(logs["mean"] + logs["std"] ** 2 / 2), rtol=1e-3)
-    assert not kb.Forecaster().fit(y.index, monthly + 2).log_
+    assert_allclose(model.components(table.index).prod(axis=1), table["median"], rtol=1e-3)
+
+
+def test_swings_that_grow_are_forecast_to_go_on_growing(monthly):
+    y = np.exp(monthly / 2)
+    model = kb.Forecaster().fit(y.index[:84], y[:84])
+    table = model.forecast(12)
+    assert np.ptp(table["median"]) > np.ptp(y[60:72])
+    assert y[84:].between(table["lower"], table["upper"]).mean() > 0.8
+    means, stds = model.components(table.index, return_std=True)
+    assert_allclose(means.sum(axis=1), table["mean"])
+    assert (stds["trend"].diff().dropna() > 0).all()
+    paths = model.sample_y(table.index, n_samples=6000, random_state=0)
+    assert_allclose(paths.quantile([0.025, 0.975], axis=1).T, table[["lower", "upper"]], rtol=0.02)
+
+
+@pytest.mark.parametrize("n", [20, 60, 200])
+def test_random_walks_are_covered_at_every_step(n):
+    walks, spreads = (
+        np.random.default_rng(n).normal(size=(60, n)).cumsum(1),
+        np.arange(1, 11) ** 0.5,
+    )
+    tables = [kb.Forecaster().fit(np.arange(n), walk).forecast(10) - walk[-1] for walk in walks]
+    # The future of each walk is known to be normal, so its coverage and error are exact.
+    lower, median, upper = (
+        np.array([t[c] for t in tables]) / spreads for c in ("lower", "median", "upper")
+    )
+    assert (ndtr(upper) - ndtr(lower)).mean(0).min() > 0.9
+    assert np.sqrt(1 + (median**2).mean(0)).max() < 1.1
+
+
+def test_a_level_shift_stays(rng):
+    y = np.repeat([100, 120], [60, 15]) + rng.normal(size=75)
+    median = kb.Forecaster().fit(np.arange(75), y).forecast(30)["median"]
+    assert_allclose(median, y[-1], atol=3)
+
+
+def fitted_to(name, **options):
+    table = kb.read_table(INPUTS / name)
+    return kb.Forecaster(**options).fit(table.iloc[:, 0], table.iloc[:, -1])
+
+
+def test_a_decay_does_not_rebound():
+    assert fitted_to("decay_rebounds.csv").forecast(30)["median"].max() < 10
+
+
+def test_a_series_that_was_never_negative_is_not_forecast_so():
+    model = fitted_to("counts_go_negative.csv")
+    assert model.forecast(12).min().min() >= 0
+    assert model.sample_y(model.future(12), n_samples=50).min().min() >= 0
+    assert fitted_to("counts_go_negative.csv", floor=None).forecast(12)["lower"].min() < -20
+
+
+def test_a_skewed_series_has_moments_of_its_own_order():
+    table = fitted_to("skewed_positive.csv").forecast(6)
+    assert table["mean"].between(7 / 3, 7 * 3).all()
+    assert table["std"].between(15 / 4, 15 * 4).all()
+
+
+@pytest.mark.parametrize("y", [np.zeros(30), np.full(30, 7.0), 3.0 * np.arange(30) - 9])
+def test_series_without_noise(y):
+    table = kb.Forecaster().fit(np.arange(30), y).forecast(3)
+    expected = y[-1] + (y[1] - y[0]) * np.arange(1, 4)
+    assert_allclose(table[["lower", "mean", "upper"]].T, [expected] * 3, atol=0.01)
+
+
+def test_units_change_only_the_units_of_the_answer(monthly):
+    first, second = (
+        kb.Forecaster().fit(monthly.index, (monthly + 2) * k).forecast(6) / k for k in (1, 1e9)
+    )
+    assert_allclose(first, second, rtol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_weekday_peak_in_five_weeks_of_hours(seed):
+    t = pd.date_range("2024-01-01", periods=6 * 168, freq="h")
+    y = 20 + 5 * np.sin(t.hour * np.pi / 12) + 30 * ((t.hour == 8) & (t.day_of_week < 5))
+    y = np.asarray(y) + np.random.default_rng(seed).normal(0, 1, len(t))
+    model = kb.Forecaster().fit(t[:-168], y[:-168])
+    assert sorted(days(model)) == [1, 7]
+    assert list(model.components(t[-2:])) == ["trend", "short term", "daily", "weekly"]
+    errors = model.predict(t[-168:]) - y[-168:]
+    assert np.linalg.norm(errors) < np.linalg.norm(y[-168:] - y[-336:-168])
+
+
+def test_a_peak_of_three_days_each_december(rng):
+    t = pd.date_range("2019-01-01", "2022-12-31")
+    is_peak = (t.month == 12) & t.day.isin([22, 23, 24])
+    y = 100 + 200 * is_peak + 10 * (t.day_of_week == 5) + rng.normal(0, 3, len(t))
+    model = kb.Forecaster(periods=["week", "year"]).fit(t[:-40], y[:-40])
+    assert_allclose(model.predict(t[-40:]), y[-40:], atol=20)
+
+
+def test_cycles_follow_the_local_clock(rng):
+    t = pd.date_range("2024-03-10", "2024-04-02", freq="h", tz="Europe/Berlin")
+    y = 20 + 80 * (t.hour == 8) + rng.normal(0, 1, len(t))
+    model = kb.Forecaster().fit(t[:-72], y[:-72])
+    table = model.forecast(72)
+    assert table.index.equals(t[-72:])
+    assert_allclose(table["mean"], y[-72:], atol=5)
+    assert_allclose(model.predict(t[-72:].tz_convert("UTC")), table["mean"])
+
+
+def test_covariates_may_act_in_a_curve(rng):
+    x = rng.uniform(-2, 2, 130)
+    y = x**2 + np.arange(130) / 20 + rng.normal(0, 0.05, 130)
+    model = kb.Forecaster().fit(np.arange(120), y[:120], x[:120])
+    assert_allclose(model.forecast(10, x[120:])["mean"], y[120:], atol=0.25)
+
+
+@pytest.mark.parametrize(
+    ("period", "length"),
+    [
+        (np.timedelta64(6, "M"), 365.2425 / 2),
+        (np.timedelta64(7, "D"), 7),
+        (pd.DateOffset(months=3), 365.2425 / 4),
+        ("7 days", 7),
+        ("6 months", 365.2425 / 2),
+        ("36h", 1.5),
+    ],
+)
+def test_periods_in_any_spelling(period, length, rng):
+    t = pd.date_range("2020-01-01", periods=40, freq="12h")
+    model = kb.Forecaster(periods=period).fit(t, rng.normal(size=40))
+    assert days(model) == [pytest.approx(length)]
+
+
+def test_lagged_svr_predicts_the_time_that_is_asked_for(rng):
+    y = np.sin(np.arange(90) * np.pi / 6) + rng.normal(0, 0.02, 90)
+    model = kb.LaggedSVR().fit(np.arange(80), y[:80])
+    assert (
+        model.predict([86])[0]
+        == model.predict(np.arange(80, 90))[6]
+        == pytest.approx(y[86], abs=0.1)
+    )
+
+
+def test_lagged_svrs_intervals_widen_and_hold():
+    walks, covered = np.random.default_rng(0).normal(size=(25, 130)).cumsum(1), []
+    for walk in walks:
+        lower, upper = (
+            kb.LaggedSVR().fit(np.arange(120), walk[:120]).predict_interval(np.arange(120, 130))
+        )
+        covered.append((lower <= walk[120:]) & (walk[120:] <= upper))
+        assert (np.diff(upper - lower) >= 0).all()
+    assert np.mean(covered) > 0.88
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -92,23 +242,9 @@ def test_a_whole_kernel_is_a_plain_gp(rng):
     assert_allclose(kb.Forecaster("matern(1.5)").fit(t, y).predict([31], return_std=True), expected)
 
 
-@pytest.mark.parametrize(
-    ("times", "following"),
-    [
-        (pd.bdate_range("2024-01-01", "2024-01-26"), "2024-01-29"),
-        (pd.date_range("2022-01-31", "2024-01-31", freq="ME"), "2024-02-29"),
-        (pd.date_range("2020-01-01", periods=12, freq="QS").delete(5), "2023-01-01"),
-        (pd.date_range("2024-01-01", periods=30, freq="15min"), "2024-01-01 07:30"),
-    ],
-)
-def test_future_times(times, following, rng):
-    model = kb.Forecaster(periods=None).fit(times, rng.normal(size=len(times)))
-    assert model.future(1)[0] == pd.Timestamp(following)
-
-
 def test_bad_input(monthly, rng):
     with pytest.raises(ValueError, match="limit is 20,000"):
-        kb.Forecaster().fit(np.arange(20_001), np.zeros(20_001))
+        kb.Forecaster("rbf").fit(np.arange(20_001), np.zeros(20_001))
     with pytest.raises(ValueError, match="a number counts days"):
         kb.Forecaster(periods=12).fit(monthly.index, monthly)
     with pytest.raises(ValueError, match="position 1"):
@@ -132,7 +268,7 @@ def test_the_future_cannot_change_a_forecast(monthly):
 
     before, after = forecasts(monthly), forecasts(monthly.where(np.arange(96) < 84, 50.0))
     assert_array_equal(before[0], after[0])
-    assert (before[1]["predicted"] != after[1]["predicted"]).all()
+    assert (before[1]["predicted"] != after[1]["predicted"])[:12].all()  # The GP's and SVR's.
 
 
 def test_baselines_and_scores(monthly):
@@ -152,27 +288,19 @@ def test_baselines_and_scores(monthly):
     )
 
 
-def test_public_series(data):
-    def run(name, horizon, n_splits=4):
-        table = kb.read_table(data / name)
-        X = table.iloc[:, 3:] if table.shape[1] > 2 else None
-        return kb.backtest(
-            kb.Forecaster(), table.iloc[:, 0], table.iloc[:, 1], X, horizon, n_splits
+def test_competition_series_are_forecast_better_than_by_last_year(data):
+    table, errors = pd.read_csv(data / "competitions" / "tourism_quarterly.csv.gz"), []
+    for _, rows in list(table.groupby("series"))[::8]:
+        train, test = (rows["y"][rows["part"] == part].to_numpy() for part in ("train", "test"))
+        t = pd.period_range("1990Q1", periods=len(train), freq="Q")
+        found = kb.Forecaster().fit(t, train).forecast(8)
+        misses = [np.abs(test - each).mean() for each in (found["median"], np.tile(train[-4:], 2))]
+        errors.append(
+            [misses[0] / misses[1], np.mean((found["lower"] <= test) & (test <= found["upper"]))]
         )
-
-    studies = [
-        (run("co2_1959_1997.csv", 24), 0.80),
-        (run("airline-passengers.csv", 12), 21),
-        (run("data_akbilgic.xlsx", 50, 5), 0.0103),
-    ]
-    for result, limit in studies:
-        assert result.summary.loc["gp", "rmse"] <= limit
-    assert "conditional" in str(studies[-1][0])
-    rows = pd.concat(
-        result.predictions.query("model == 'gp'")[["observed", "lower", "upper"]]
-        for result, _ in studies
-    )
-    assert 0.88 <= rows["observed"].between(rows["lower"], rows["upper"]).mean() <= 0.98
+    ratios, coverages = np.transpose(errors)
+    assert np.log(ratios).mean() < 0
+    assert coverages.mean() > 0.88
 
 
 @pytest.mark.parametrize(

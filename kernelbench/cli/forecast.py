@@ -1,6 +1,7 @@
 """``kernelbench forecast``"""
 
 import json
+import zoneinfo
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -22,6 +23,19 @@ def forecast(
         str | None, Option(help="The time column. [default: the dates, or the first]")
     ] = None,
     target: options.Target = None,
+    by: Annotated[
+        list[str] | None, Option(help="A column that tells many series apart; may be repeated.")
+    ] = None,
+    timezone: Annotated[
+        str | None, Option(help="Whose clock the cycles follow, such as Europe/Berlin.")
+    ] = None,
+    floor: Annotated[
+        str,
+        Option(
+            help="The least forecast, or none. [default: 0 if no value is negative]",
+            show_default=False,
+        ),
+    ] = "auto",
     covariate: Annotated[
         list[str] | None,
         Option(help="A column to condition on; its future values go in rows with no target."),
@@ -33,6 +47,7 @@ def forecast(
     backtest: Annotated[
         int, Option(min=0, help="Also score GP and SVR from this many past origins.")
     ] = 0,
+    jobs: Annotated[int | None, Option(help="Series at a time. [default: one a core]")] = None,
     out: options.Out = None,
     as_json: options.Json = False,
     drop: options.Drop = None,
@@ -44,82 +59,101 @@ def forecast(
     decimal: options.Decimal = None,
     dayfirst: options.DayFirst = None,
 ) -> None:
-    """Forecast a series, with 95% intervals."""
+    """Forecast a series, or many, with 95% intervals."""
     table, target = options.load(data, locals(), target)
-    dates = table.select_dtypes(["datetime", "datetimetz"]).columns
-    clock = options.column(table, time or (dates[0] if len(dates) else table.columns[0]))
-    if clock == target:
-        raise ValueError(
-            f"{clock!r} cannot be both the time and the target; use --time and --target"
-        )
-    if time is None and table[clock].nunique() < table[clock].count() / 2:
-        raise ValueError(
-            f"Most values of {clock!r} repeat, so it may be only a part of the time. Put the whole "
-            "time in one column, or confirm with --time"
-        )
-    inputs = [options.column(table, name) for name in covariate or []]
-    for name in (target, *inputs):
-        if table[name].dtype.kind not in "fi":
-            raise ValueError(f"The column {name!r} does not hold numbers")
+    labels, inputs = (
+        [options.column(table, name) for name in names or []] for names in (by, covariate)
+    )
     options.refuse_codes(table[[target, *inputs]], real)
-    t, y, X = table[clock], table[target], table[inputs] if inputs else None
 
     import kernelbench as kb
-    from kernelbench import files, plotting
+    from kernelbench import files
     from kernelbench.study import report
+    from kernelbench.study.forecast import series_table
 
+    notes = table.attrs["notes"]
+    table, clock = series_table(table, time and options.column(table, time), target, labels, inputs)
+    table[clock] = _in_zone(table[clock], timezone)
     folder = files.OutputFolder(options.out_folder(out, "forecast", Path(data).name, target))
     folder.check(_FILES + report.FILE_NAMES * bool(backtest))
-    future, X_future = (
-        _future_rows(table, clock, target, inputs, horizon) if inputs else (horizon, None)
-    )
     periods = [float(p) if p.replace(".", "", 1).isdigit() else p for p in period or []]
-    model = kb.Forecaster(periods=periods or "auto").fit(t, y, X)
-    result = model.forecast(future, X_future)
-    study = kb.backtest([model, kb.LaggedSVR()], t, y, X, horizon, backtest) if backtest else None
-    rows = result.rename_axis("time" if clock in result else clock).reset_index()
-    fan = partial(plotting.forecast, model, future, X_future)
-    folder.write(
-        {"forecast.csv": files.csv_bytes(rows)}
-        | report.figure_files("forecast", [fan], size=(8, 4.4))
-        | report.figure_files("components", [partial(plotting.components, model)], size=(8, 6))
-    )
-    if study:
+    least = {"auto": "auto", "none": None}[floor] if floor in ("auto", "none") else float(floor)
+    model = kb.Forecaster(periods=periods or "auto", floor=least)
+    t, y, X = table[clock], table[target], table[inputs] if inputs else None
+    if labels:
+        rows = kb.forecast(
+            table, horizon, clock, target, labels, covariates=inputs, forecaster=model, n_jobs=jobs
+        )
+        figures: dict[str, bytes] = {}
+        found = None
+        notes = [
+            f"{rows.groupby(labels, dropna=False).ngroups:,} series.",
+            *rows.attrs["notes"],
+            *notes,
+        ]
+    else:
+        rows, figures = _one(model, table, clock, target, inputs, horizon)
+        found = [_spelled(period) for period in model.periods_]
+        notes = [f"Periods: {', '.join(found) or 'none'}.", *notes]
+    notes += [f"Conditional on {', '.join(inputs)} at the times forecast."] * bool(inputs)
+    if skipped := table[[target, *inputs]].isna().any(axis=1).sum():
+        notes.append(f"Skipped {skipped:,} rows with missing values.")
+    folder.write({"forecast.csv": files.csv_bytes(rows)} | figures, replacing=_FILES)
+    study = None
+    if backtest:
+        names = table[labels].astype(str).agg(", ".join, axis=1) if labels else None
+        models = [model, kb.LaggedSVR(floor=least)]
+        study = kb.backtest(models, t, y, X, horizon, backtest, by=names, n_jobs=jobs)
         study.save(folder.path)
 
-    found = [
-        f"{p:.5g}" if isinstance(p, float) else f"{p.total_seconds() / 86400:.5g} days"
-        for p in model.periods_
-    ]
-    notes = [f"Periods: {', '.join(found) or 'none'}.", *table.attrs["notes"]]
-    notes += ["Modelled on a log scale."] * model.log_
-    notes += [f"Conditional on {', '.join(inputs)} at the times forecast."] * model.conditional_
-    if skipped := len(table) - len(model.series_.observed()):
-        notes.append(f"Skipped {skipped:,} rows with missing values.")
+    when = rows.columns[len(labels)]
     if as_json:
-        rows = [{"time": str(when), **row} for when, row in result.to_dict("index").items()]
-        scores = study.to_dict() if study else {}
-        print(
-            json.dumps(
-                scores
-                | {"forecast": rows, "periods": found, "conditional": bool(inputs), "notes": notes}
-            )
+        records = (
+            rows.assign(**{when: rows[when].map(str)})
+            .rename(columns={when: "time"})
+            .to_dict("records")
         )
+        own = {"forecast": records, "periods": found, "conditional": bool(inputs), "notes": notes}
+        print(json.dumps((study.to_dict() if study else {}) | own, default=str))
         return
     heading = f"{'Conditional forecast' if inputs else 'Forecast'} of {target}, with 95% intervals"
-    body = result.to_string(float_format="{:.6g}".format)
+    body = rows.to_string(
+        index=False, float_format="{:.6g}".format, max_rows=200 if labels else None
+    )
     parts = [heading, body, "\n".join(f"- {note}" for note in notes), *([study] if study else [])]
-    print(options.printable("\n\n".join(map(str, [*parts, f"Table and figures: {folder.path}"]))))
+    print(options.printable("\n\n".join(map(str, [*parts, f"Results: {folder.path}"]))))
 
 
-def _future_rows(
-    table: Any, clock: str, target: str, inputs: list[str], horizon: int
-) -> tuple[Any, Any]:
-    last = table.dropna(subset=target)[clock].max()
-    rows = table[table[clock] > last].sort_values(clock).head(horizon)
-    if len(rows) < horizon:
-        raise ValueError(
-            f"A conditional forecast needs the covariates' future values: {horizon} last rows "
-            f"with {target!r} left empty, but there are {len(rows)}"
-        )
-    return rows[clock], rows[inputs]
+def _one(
+    model: Any, table: Any, clock: str, target: str, inputs: list[str], horizon: int
+) -> tuple[Any, dict[str, bytes]]:
+    """Fits the model, and gives its forecast and figures."""
+    from kernelbench import plotting
+    from kernelbench.study.forecast import fit_to_table
+    from kernelbench.study.report import figure_files
+
+    future, X = fit_to_table(model, table, clock, target, inputs, horizon)
+    result = model.forecast(future, X)
+    figures = figure_files(
+        "forecast", [partial(plotting.forecast, model, future, X)], size=(8, 4.4)
+    )
+    figures |= figure_files("components", [partial(plotting.components, model)], size=(8, 6))
+    return result.rename_axis("time" if clock in result else clock).reset_index(), figures
+
+
+def _spelled(period: Any) -> str:
+    return (
+        f"{period:.5g}"
+        if isinstance(period, float)
+        else f"{period.total_seconds() / 86400:.5g} days"
+    )
+
+
+def _in_zone(times: Any, zone: str | None) -> Any:
+    if zone is None:
+        return times
+    if getattr(times.dtype, "tz", None) is None:
+        raise ValueError("--timezone is for times with an offset, as those without one are local")
+    if zone not in zoneinfo.available_timezones():
+        raise ValueError(f"{zone!r} is not a time zone such as Europe/Berlin")
+    return times.dt.tz_convert(zone)

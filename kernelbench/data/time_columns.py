@@ -17,6 +17,7 @@ _PART_NAMES = {
 }
 _TIME_NAME = re.compile(r"(?i)date|time|day|week|month|quarter|period|year|^(t|y+m+d*|ym)$")
 _TIME_OF_DAY = re.compile(r"\d\d?[:.]\d\d([:.]\d\d)?")
+_CODE = re.compile(r"\d{4}[Mm]?[\d.]{1,4}")
 _YEARS = range(1700, 2200)
 
 
@@ -38,28 +39,59 @@ def find_dates(table: pd.DataFrame) -> Times | None:
     return _from_parts(table)
 
 
-def from_codes(column: pd.Series) -> pd.Series | None:
-    """Dates, if every value is like 20200131, 202001, 2020.01 or 2020M01."""
+def from_codes(column: pd.Series, fewest: int = 3) -> pd.Series | None:
+    """Dates, if there are so many distinct values and all are codes of one kind.
+
+    Those are like 20200131, 202001, 2020.01 and 2020M01; or they count the days (2020031), weeks
+    (202053) or quarters (20204) of a year.
+    """
+    column = column.reset_index(drop=True)
     present = column.dropna()
-    if present.nunique() < 3:
-        return None
     if not is_numeric_dtype(column):
-        if not present.head(5).astype(str).str.fullmatch(r"\d{4}[Mm]?[\d.]{2,4}").all():
+        if present.empty or not all(map(_CODE.fullmatch, present.head(5).astype(str))):
             return None
-        return from_codes(pd.to_numeric(column.str.replace("[Mm]", "", regex=True), "coerce"))
-    # As months, 2020.1 is October; but a column of tenths alone holds decimal years.
-    has_hundredths = (present.astype(float) * 10 % 1).round(6).any()
-    for factor in (1, 100, 10_000) if has_hundredths else (1, 100):
-        codes = column.astype(float) * factor + (factor > 1)
-        if (codes - codes.round()).abs().max() > 1e-4 or codes.min() // 10_000 not in _YEARS:
-            continue
-        codes = codes.round()
-        if factor == 10_000 and (codes % 100 != 1).any():
-            continue
+        return from_codes(
+            pd.to_numeric(column.str.replace("[Mm]", "", regex=True), "coerce"), fewest
+        )
+    if not present.min() >= _YEARS[0] or present.nunique() < fewest:
+        return None
+    codes = column.astype(float)
+    if present.max() < _YEARS[-1]:
+        # As a month, 2020.1 is October; but a column of tenths alone holds decimal years.
+        is_tenths = not (codes.dropna() * 10).round(6).mod(1).any()
+        codes = (codes * 100).round(6)
+        dates = (
+            None
+            if is_tenths and fewest > 1
+            else _assembled(year=codes // 100, month=codes % 100, day=1)
+        )
+    elif present.max() < 1e5:
+        is_running = codes.min() // 10 == codes.max() // 10 and fewest > 1
+        dates = (
+            None if is_running else _assembled(year=codes // 10, month=codes % 10 * 3 - 2, day=1)
+        )
+    elif present.max() < 1e6:
+        dates = _assembled(year=codes // 100, month=codes % 100, day=1)
+        dates = _counted(codes, 100, 53, "%G%V%u", "1") if dates is None else dates
+    elif present.max() < 1e7:
+        dates = _counted(codes, 1000, 366, "%Y%j")
+    else:
         dates = _assembled(year=codes // 10_000, month=codes // 100 % 100, day=codes % 100)
-        if dates is not None:
-            return dates.rename(column.name)
-    return None
+    return None if dates is None else dates.rename(column.name)
+
+
+def _counted(
+    codes: pd.Series, base: int, most: int, form: str, ending: str = ""
+) -> pd.Series | None:
+    """Weeks or days of years."""
+    whole = codes.dropna()
+    years = whole // base
+    if (whole % 1).any() or not (
+        years.isin(_YEARS).all() and (whole % base).between(1, most).all()
+    ):
+        return None
+    dates = pd.to_datetime(whole.astype(int).astype(str) + ending, format=form, errors="coerce")
+    return None if dates.hasnans else dates.reindex(codes.index)
 
 
 def with_time_of_day(table: pd.DataFrame, name: str, dates: pd.Series) -> Times:
@@ -100,7 +132,7 @@ def _from_parts(table: pd.DataFrame) -> Times | None:
     if "quarter" in parts:
         parts["month"] = 3 * parts.pop("quarter") - 2
     if "day" not in parts or parts["day"].isna().all():  # It may name days of the week.
-        parts = {"year": parts["year"], "month": parts["month"], "day": 0 * parts["year"] + 1}
+        parts = {"year": parts["year"], "month": parts["month"], "day": 1}
         names = {part: name for part, name in names.items() if part in ("year", "month", "quarter")}
     dates = _assembled(**parts)
     return None if dates is None else Times(list(names.values()), dates.rename("time"))
@@ -116,7 +148,7 @@ def _as_number(part: str, column: pd.Series) -> pd.Series:
     return pd.to_numeric(text.str.lstrip("Qq"), "coerce").astype(float)
 
 
-def _assembled(**parts: pd.Series) -> pd.Series | None:
+def _assembled(**parts: pd.Series | int) -> pd.Series | None:
     """None unless each row that has all its parts is a day of the calendar."""
     table = pd.DataFrame(parts)
     whole = table.dropna()

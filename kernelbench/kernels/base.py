@@ -6,12 +6,14 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from kernelbench.kernels import calls
 from kernelbench.kernels.columns import are_names, check_positions, locate
+from kernelbench.kernels.markov import Term
 from kernelbench.kernels.parameters import Declared
 from kernelbench.kernels.registry import registered
 from kernelbench.kernels.sample import Sample
@@ -92,6 +94,10 @@ class Kernel(Declared):
     def _features(self, x: Rows) -> Rows | None:
         return None
 
+    def _state_space(self, columns: list[int]) -> list[Term] | None:
+        """``columns`` are the positions, in the whole of X, of those that it sees."""
+        return None
+
     # Evaluation: for users, for GPyTorch, and for the solvers.
 
     def gram(self, X: Any, Y: Any = None) -> NDArray:
@@ -154,6 +160,12 @@ class Kernel(Declared):
     def features(self, x: Rows) -> Rows | None:
         """For a linear kernel, the Z with K = ZZᵀ; otherwise None."""
         return self._features(self._select(x))
+
+    def state_space(self, columns: list[int]) -> list[Term] | None:
+        """Its form on these columns of X, if it has one."""
+        self._require_values()
+        seen = columns if self.positions is None else np.array(columns)[self.positions].tolist()
+        return None if self._constraints else self._state_space(seen)
 
     def _select(self, x: Rows) -> Rows:
         self._require_values()

@@ -1,6 +1,7 @@
 """Sums, products and multiples of kernels."""
 
 import copy
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from numbers import Real
@@ -15,6 +16,7 @@ from kernelbench.kernels.adapters import Submodule
 from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.expressions import as_kernel
 from kernelbench.kernels.fields import Hyperparameter, Module, Setting
+from kernelbench.kernels.markov import Field, Term
 from kernelbench.kernels.parameters import Common
 from kernelbench.kernels.registry import register
 from kernelbench.kernels.sample import Sample
@@ -179,6 +181,10 @@ class Scaled(_Combination):
         features = self.kernel.features(x)
         return None if features is None else scale_columns(features, self.amplitude.sqrt())
 
+    def _state_space(self, columns: list[int]) -> list[Term] | None:
+        own = [Term(amplitudes=(Field(self, "amplitude"),))]
+        return _multiplied(own, self.kernel.state_space(columns))
+
     def _named_parts(self) -> dict[str, Any]:
         return {"kernel": self.kernel}
 
@@ -240,6 +246,10 @@ class Sum(_Chain):
             self.kernels[number] = part._with_amplitudes(seen, share, about_mean)
         return self
 
+    def _state_space(self, columns: list[int]) -> list[Term] | None:
+        forms: list[Any] = [part.state_space(columns) for part in self.parts]
+        return list(itertools.chain(*forms)) if all(forms) else None
+
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.parts)) if self.columns is None else super().__repr__()
 
@@ -261,6 +271,9 @@ class Product(_Chain):
 
     def _combine(self, values: Iterable[Tensor], using: _Arithmetic) -> Tensor:
         return reduce(using.multiply, values)
+
+    def _state_space(self, columns: list[int]) -> list[Term] | None:
+        return reduce(_multiplied, (part.state_space(columns) for part in self.parts))
 
     def __repr__(self) -> str:
         if self.columns is not None:
@@ -350,6 +363,14 @@ class Constant(Kernel):
 
     def _diagonal(self, x: Rows) -> Tensor:
         return self.value.expand(len(x)).clone()
+
+    def _state_space(self, columns: list[int]) -> list[Term]:
+        return [Term(amplitudes=(Field(self, "value"),))]
+
+
+def _multiplied(first: list[Term] | None, second: list[Term] | None) -> list[Term] | None:
+    terms: list[Any] = [a.times(b) for a in first or () for b in second or ()]
+    return terms if terms and all(terms) else None
 
 
 def _as_factor(kernel: Kernel) -> str:

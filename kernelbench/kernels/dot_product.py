@@ -9,6 +9,7 @@ from torch import Tensor
 from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.calls import in_torch
 from kernelbench.kernels.fields import Hyperparameter, Setting
+from kernelbench.kernels.markov import Basis, Term
 from kernelbench.kernels.parameters import Common
 from kernelbench.kernels.registry import register
 from kernelbench.kernels.starts import column_means, column_scales, inverse_mean_square
@@ -72,6 +73,11 @@ class Linear(DotProduct):
 
     def _features(self, x: Rows) -> Rows:
         return x
+
+    _basis = _features
+
+    def _state_space(self, columns: list[int]) -> list[Term]:
+        return [Term(basis=Basis(self, tuple(columns), "linear"))]
 
 
 @register("centred_linear")

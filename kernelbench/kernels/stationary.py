@@ -12,6 +12,7 @@ from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.calls import in_torch
 from kernelbench.kernels.distances import batched_squared_distances, squared_distances
 from kernelbench.kernels.fields import Alias, Hyperparameter, Setting
+from kernelbench.kernels.markov import Field, Process, Term
 from kernelbench.kernels.matern import matern, matern_and_derivative
 from kernelbench.kernels.parameters import Common
 from kernelbench.kernels.registry import register
@@ -237,6 +238,11 @@ class Exponential(Stationary):
 
     def _profile_and_derivative(self, squared: Tensor) -> tuple[Tensor, Any]:
         return matern_and_derivative(squared, 0.5)
+
+    def _state_space(self, columns: list[int]) -> list[Term] | None:
+        if len(columns) > 1 or self.width != 1 or type(self) is not Exponential:
+            return None
+        return [Term(Process.EXPONENTIAL, columns[0], Field(self, "lengthscale"))]
 
 
 @register("matern")

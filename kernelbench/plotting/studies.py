@@ -120,12 +120,14 @@ def fold_scores(result: Any, models: Any = None, ax: Axes | None = None) -> Axes
         ax.scatter(scores.loc[name], [row] * scores.shape[1], 24, **look)
     ax.set_yticks(range(len(names)), [style.text(name, 30) for name in names])
     ax.set_ylim(len(names) - 0.5, -0.5)
-    labels = {"rmse": f"test RMSE of {result.target}", "error": "test error rate"}
+    labels = {"rmse": f"test RMSE of {result.target}", "error": "test error rate", "mase": "MASE"}
     return style.finish(ax, labels.get(result.metric, "balanced error rate"), "")
 
 
 def backtest(result: Any, models: Any = None, ax: Axes | None = None) -> Axes:
     """Draw a backtest's forecasts from each origin, with the first model's 95% band.
+
+    Of many series, the first is drawn.
 
     Parameters
     ----------
@@ -141,6 +143,7 @@ def backtest(result: Any, models: Any = None, ax: Axes | None = None) -> Axes:
     """
     ax = style.axes(ax)
     for position, (number, name, rows) in enumerate(_each(result, models)):
+        rows = rows[rows["series"] == rows["series"].iloc[0]] if "series" in rows else rows
         if not position:
             ax.plot(
                 style.time_axis(ax, rows["time"]),

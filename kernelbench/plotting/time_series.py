@@ -47,7 +47,7 @@ def forecast(
     *,
     history: int | None = None,
 ) -> Axes:
-    """Draw a forecast as a fan of 50%, 80% and 95% intervals.
+    """Draw a forecast's median in a fan of 50%, 80% and 95% intervals.
 
     Parameters
     ----------
@@ -88,13 +88,15 @@ def forecast(
         style.band(ax, times, lower, upper, f"{level:.0%}", alpha=0.14 + 0.12 * number)
     name = "conditional forecast" if forecaster.conditional_ else "forecast"
     ax.plot(
-        times, table["mean"], marker="o" if len(times) == 1 else "", label=name, **style.line(0)
+        times, table["median"], marker="o" if len(times) == 1 else "", label=name, **style.line(0)
     )
     return style.finish(ax, style.name_of(fitted.index, "time"), style.name_of(fitted, "y"))
 
 
 def components(forecaster: Any, t: Any = None, X: Any = None, ax: Axes | None = None) -> Axes:
     """Draw a forecaster's components, as strips stacked inside ``ax``, each on its own scale.
+
+    Their bands are ±2σ.
 
     Parameters
     ----------
@@ -111,12 +113,15 @@ def components(forecaster: Any, t: Any = None, X: Any = None, ax: Axes | None = 
     -------
     Axes
     """
-    ax, table = style.axes(ax), forecaster.components(t, X).sort_index()
+    ax = style.axes(ax)
+    table, stds = (each.sort_index() for each in forecaster.components(t, X, return_std=True))
     ax.set_axis_off()
     height = 1 / table.shape[1]
     for number, (name, values) in enumerate(table.items()):
         strip = style.axes(ax.inset_axes((0, 1 - (number + 1) * height, 1, 0.86 * height)))
-        strip.plot(style.time_axis(strip, table.index), values, color=style.colour(0), linewidth=1)
+        times = style.time_axis(strip, table.index)
+        style.band(strip, times, values - 2 * stds[name], values + 2 * stds[name], None)
+        strip.plot(times, values, color=style.colour(0), linewidth=1)
         last = number == table.shape[1] - 1
         strip.tick_params(labelbottom=last)
         strip.xaxis.offsetText.set_visible(last)

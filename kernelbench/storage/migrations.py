@@ -15,7 +15,12 @@ _RENAMED = {
     "PolynomialRidge": {"series": "chebyshev"},
 }
 #: Fields that format 1 did not have, and that may be null.
-_ADDED = {"SVC": ["sigmoids"], "MKLClassifier": ["sigmoids"], "SVRCV": ["ranges"]}
+_ADDED = {
+    "LaggedSVR": ["times", "errors", "degrees"],
+    "SVC": ["sigmoids"],
+    "MKLClassifier": ["sigmoids"],
+    "SVRCV": ["ranges"],
+}
 #: Each estimator's parameters. Any other attribute without an underscore was the user's own.
 _PARAMETERS = {
     "SVC": "kernel C class_weight decision_function_shape memory_mb",
@@ -65,6 +70,10 @@ def _estimator(node: dict[str, Any]) -> dict[str, Any]:
     if name == "GPRegressor":
         parameters["hyperparameters"] = "likelihood"
         fitted["processes"] = [_target(p, fitted["per_row_noise"]) for p in fitted["processes"]]
+    if name in ("Forecaster", "LaggedSVR"):
+        parameters["floor"], fitted["floor"] = None, {"type": "float", "text": "-inf"}
+    if name == "Forecaster":
+        fitted["model"] = _series_model(fitted, is_built=parameters["kernel"] is None)
     return {
         "type": name,
         "parameters": parameters,
@@ -73,6 +82,17 @@ def _estimator(node: dict[str, Any]) -> dict[str, Any]:
         "output": output,
         "annotations": {"type": "dict", "items": [list(item) for item in state.items()]},
     }
+
+
+def _series_model(fitted: dict[str, Any], is_built: bool) -> dict[str, Any]:
+    """The kernel that format 1 built had a trend, a short term, seasons, and two for covariates."""
+    count, names = len(fitted["periods"]), None
+    if is_built:
+        seasons = (
+            [f"season {number + 1}" for number in range(count)] if count > 1 else ["season"] * count
+        )
+        names = ["trend", "short term", *seasons, *["covariates"] * (2 * fitted["conditional"])]
+    return {"type": "on_kernel", "gp": fitted.pop("gp"), "names": names, "is_log": fitted["log"]}
 
 
 def _target(process: dict[str, Any], per_row_noise: bool) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from kernelbench.models.gp.regressor import GPRegressor
 from kernelbench.models.polynomial import PolynomialRidge
 from kernelbench.models.series.forecaster import Forecaster
 from kernelbench.models.series.lagged import LaggedSVR
+from kernelbench.models.series.structural import Structural
 from kernelbench.models.series.times import Series
 from kernelbench.models.svm.estimators import SVC, SVR
 from kernelbench.models.svm.mkl import MKLClassifier, MKLRegressor
@@ -160,6 +161,15 @@ def _read_target(stored: dict[str, Any], model: Any) -> Fit:
     return Fit(mode, draws, stored["uncertain_mean"], history, stored["rows"], y)
 
 
+def _read_series_model(model: Any, forecaster: Any) -> Any:
+    """The file holds the series once, so the built model is given its rows again."""
+    if not isinstance(model, Structural):
+        return model
+    series, rows = forecaster.series_, forecaster.series_.observed()
+    covariates = (series.covariates[rows] - forecaster.centre_) / forecaster.spread_
+    return model.given(model.inputs(series.index[rows], covariates), series.values[rows])
+
+
 _FUNCTION = Conversion("function_", _write_function, _read_function)
 _TARGETS = Conversion(
     "fits_",
@@ -200,9 +210,14 @@ SCHEMAS: dict[str, tuple[Any, dict[str, Any]]] = {
     "Forecaster": (
         Forecaster,
         {"series": _SERIES, "covariate_centres": "centre_", "covariate_spreads": "spread_"}
-        | _attributes("gp periods log conditional covariate_names pandas"),
+        | _attributes("periods log floor conditional covariate_names pandas")
+        | {"model": Conversion("model_", lambda model: model, _read_series_model)},
     ),
-    "LaggedSVR": (LaggedSVR, _attributes("svr log differenced recent last_value last_time")),
+    "LaggedSVR": (
+        LaggedSVR,
+        _attributes("svr log differenced recent last_value last_time")
+        | _attributes("floor times errors degrees"),
+    ),
     "Fingerprints": (Fingerprints, {}),
     "AutoRegressor": (AutoRegressor, _TABLE | _attributes("floor")),
     "AutoClassifier": (AutoClassifier, _TABLE | _attributes("classes class_weight")),

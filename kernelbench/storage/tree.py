@@ -11,10 +11,10 @@ import numpy as np
 import torch
 
 from kernelbench import memory
-from kernelbench.storage import members, models, modules, values
+from kernelbench.storage import models, modules, records, values
 from kernelbench.storage.code import SuppliedCode, code_name
 
-_KINDS: tuple[Any, ...] = (models, members, modules, values)
+_KINDS: tuple[Any, ...] = (models, records, modules, values)
 
 
 class Writer:
@@ -64,7 +64,7 @@ class Reader:
     def __init__(self, archive: zipfile.ZipFile, code: Iterable[Any]) -> None:
         supplied, self._archive = SuppliedCode(code), archive
         self._builders = (
-            models.BUILDERS | members.BUILDERS | modules.builders(supplied) | values.BUILDERS
+            models.BUILDERS | records.BUILDERS | modules.builders(supplied) | values.BUILDERS
         )
         self._builders |= {"array": self._array, "code": supplied.named}
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 import torch
+from pandas.tseries.frequencies import to_offset
 from sklearn import model_selection
 
 #: A node's type, and its fields.
@@ -53,13 +54,28 @@ def _times(value: Any) -> Parts | None:
             return "periods", {"ordinals": value.asi8, "freq": value.freqstr, "name": value.name}
         case pd.DatetimeIndex():
             utc = (value.tz_convert(None) if value.tz else value).to_numpy()
-            # A zone that has no name, such as one of dateutil's, is stored as UTC.
-            named = isinstance(value.tz, ZoneInfo | timezone) or hasattr(value.tz, "zone")
-            zone = value.tz and (str(value.tz) if named else "UTC")
-            return "dates", {"utc": utc, "zone": zone, "name": value.name}
+            own = {"freq": value.freqstr} if _has_plain_frequency(value) else {}
+            return "dates", {"utc": utc, "zone": _zone_name(value.tz), "name": value.name} | own
         case pd.Index():
             return "index", {"values": value.to_numpy(), "name": value.name}
     return None
+
+
+def _has_plain_frequency(index: pd.DatetimeIndex) -> bool:
+    """One that its text can rebuild, as one with holidays cannot."""
+    try:
+        return index.freq is not None and to_offset(index.freqstr) == index.freq
+    except ValueError:
+        return False
+
+
+def _zone_name(zone: Any) -> str | None:
+    """One that has neither a name nor a fixed offset is stored as UTC."""
+    if zone is None or isinstance(zone, ZoneInfo | timezone) or hasattr(zone, "zone"):
+        return zone and str(zone)
+    if (offset := zone.utcoffset(None)) is not None:
+        return str(timezone(offset))
+    return getattr(zone, "_filename", "UTC").rpartition("zoneinfo/")[2]  # One of dateutil's.
 
 
 def _splitter(value: Any) -> Parts | None:
@@ -80,9 +96,10 @@ def _checked_csr(parts: Any, shape: Any) -> Any:
     return matrix
 
 
-def _dates(utc: Any, zone: str | None, name: Any) -> pd.DatetimeIndex:
+def _dates(utc: Any, zone: str | None, name: Any, freq: str | None = None) -> pd.DatetimeIndex:
     index = pd.DatetimeIndex(utc, name=name)
-    return index.tz_localize("UTC").tz_convert(zone) if zone else index
+    index = index.tz_localize("UTC").tz_convert(zone) if zone else index
+    return pd.DatetimeIndex(index, freq=freq) if freq else index
 
 
 BUILDERS: dict[str, Callable[..., Any]] = {

@@ -16,11 +16,11 @@ from kernelbench.models import validation
 from kernelbench.models.series.forecaster import Forecaster
 from kernelbench.models.series.lagged import LaggedSVR
 from kernelbench.models.series.times import Series, period_as_number
-from kernelbench.study import metrics
+from kernelbench.study import many, metrics
 from kernelbench.study.comparison import Comparison
 from kernelbench.study.record import record
 
-_PROBABILITIES = (np.arange(500) + 0.5) / 500
+_PROBABILITIES = (np.arange(100) + 0.5) / 100
 _TAILS = [(1 - metrics.LEVEL) / 2, (1 + metrics.LEVEL) / 2]
 _BASELINES = ("naive", "seasonal_naive")
 
@@ -34,6 +34,8 @@ def backtest(
     n_splits: int = 4,
     *,
     season: Any = None,
+    by: Any = None,
+    n_jobs: int | None = None,
 ) -> Comparison:
     """Forecast the last ``n_splits`` blocks of ``horizon`` times, each from what came before it.
 
@@ -48,6 +50,11 @@ def backtest(
     season : period, optional
         For the seasonal naive baseline and MASE. By default the first period that a forecaster
         finds before each origin; with none, that baseline is the naive one.
+    by : array-like of shape (n_times,), optional
+        Each row's series, if there are many. Models are then ranked by MASE, and ``folds`` has a
+        row for each series. One that fails is named in the notes.
+    n_jobs : int, optional
+        For many series, as in ``forecast``.
 
     Returns
     -------
@@ -56,6 +63,60 @@ def backtest(
     """
     models, series = _named(forecaster), Series.of(t, y, X)
     horizon, n_splits = validation.count("horizon", horizon), validation.count("n_splits", n_splits)
+    rows, options = series.observed(), (X is not None, horizon, n_splits, season)
+    notes = [f"{len(rows):,} observations; {n_splits} origins, with a horizon of {horizon}."]
+    if by is None:
+        folds, predictions = _one(models, series, *options)
+    else:
+        folds, predictions = _pooled(models, series, by, options, n_jobs, notes)
+    if X is not None:
+        notes.append(
+            "The forecasts are conditional: they use the covariates' values at the times forecast."
+        )
+    if skipped := len(series.values) - len(rows):
+        notes.append(f"Left out {skipped:,} rows with missing values.")
+    table = np.column_stack([series.times, series.values, series.covariates])[rows]
+    facts = record(
+        hashlib.sha256(table.tobytes()).hexdigest(), len(rows), horizon=horizon, n_splits=n_splits
+    )
+    target = "y" if series.name is None else str(series.name)
+    return Comparison(folds, predictions, target, notes, facts, "rmse" if by is None else "mase")
+
+
+def _pooled(
+    models: dict[str, Any],
+    series: Series,
+    by: Any,
+    options: tuple,
+    n_jobs: int | None,
+    notes: list[str],
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Series are independent of one another, so each takes the place of a fold."""
+    if np.shape(by) != series.values.shape:
+        raise ValueError(f"by must have one label for each of {len(series.values)} rows")
+    positions = many.rows_by_label(pd.DataFrame({"series": np.asarray(by)}))
+    jobs = {label: (models, series.subset(own), *options) for (label,), own in positions.items()}
+    results, failures = many.run_each(_one, jobs, n_jobs)
+    notes += [f"Pooled over {len(results):,} series.", *many.describe(failures)]
+    folds, predictions = [], []
+    for number, (label, (scores, rows)) in enumerate(results.items()):
+        predictions.append(rows.assign(series=label, row=positions[label,][rows["row"]]))
+        for name, own in scores.groupby("model", sort=False):
+            means = own.drop(columns=["model", "fold", "hyperparameters"]).mean().to_dict()
+            chosen = {"hyperparameters": own["hyperparameters"].iloc[-1]}
+            folds.append({"model": name, "fold": number, "series": label} | means | chosen)
+    return pd.DataFrame(folds), pd.concat(predictions, ignore_index=True)
+
+
+def _one(
+    models: dict[str, Any],
+    series: Series,
+    conditional: bool,
+    horizon: int,
+    n_splits: int,
+    season: Any,
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The scores from each origin, and every prediction."""
     rows = series.observed()
     index, when, values = series.index[rows], series.times[rows], series.values[rows]
     covariates = series.covariates[rows]
@@ -70,7 +131,7 @@ def backtest(
         for fold in range(n_splits):
             step = rank - (len(distinct) - (n_splits - fold) * horizon) + 1
             train, test = step < 1, (step >= 1) & (step <= horizon)
-            known = [None if X is None else covariates[part] for part in (train, test)]
+            known = [covariates[part] if conditional else None for part in (train, test)]
             outcomes: dict[str, tuple[dict[str, NDArray], float, dict[str, Any]]] = {}
             periods = [] if season is None else [season]
             for name, model in models.items():
@@ -97,20 +158,7 @@ def backtest(
                 scores = metrics.forecast_scores(table) | {"fit_seconds": seconds}
                 folds.append(label | sizes | scores | {"hyperparameters": chosen})
             bar.advance()
-
-    notes = [f"{len(rows):,} observations; {n_splits} origins, with a horizon of {horizon}."]
-    if X is not None:
-        notes.append(
-            "The forecasts are conditional: they use the covariates' values at the times forecast."
-        )
-    if skipped := len(series.values) - len(rows):
-        notes.append(f"Left out {skipped:,} rows with missing values.")
-    digest = hashlib.sha256(np.column_stack([when, values, covariates]).tobytes()).hexdigest()
-    facts = record(digest, len(rows), horizon=horizon, n_splits=n_splits)
-    target = "y" if series.name is None else str(series.name)
-    return Comparison(
-        pd.DataFrame(folds), pd.concat(predictions, ignore_index=True), target, notes, facts
-    )
+    return pd.DataFrame(folds), pd.concat(predictions, ignore_index=True)
 
 
 def _named(forecaster: Any) -> dict[str, Any]:

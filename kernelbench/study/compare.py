@@ -22,7 +22,7 @@ from kernelbench.models.folds import Split
 from kernelbench.models.tables.classifier import has_rare_class
 from kernelbench.models.tables.dataset import Dataset, prepare
 from kernelbench.models.tables.training import Training
-from kernelbench.study import metrics, selection
+from kernelbench.study import many, metrics, selection
 from kernelbench.study.cautions import cautions
 from kernelbench.study.comparison import Comparison
 from kernelbench.study.explanation import Study
@@ -144,7 +144,8 @@ def _run_all(
             for i, (batch, fold) in enumerate(jobs)
             if i not in done
         )
-        for i, outcomes in _parallel(n_jobs)(calls):
+        # The work releases the interpreter lock, and a thread needs no seconds to import torch.
+        for i, outcomes in many.parallel(n_jobs, "threads")(calls):
             done[i] = outcomes
             if i in paths:
                 files.write_atomically(paths[i], json.dumps(outcomes).encode())
@@ -158,13 +159,6 @@ def _kept(path: Path) -> Outcomes | None:
         return json.loads(path.read_text())
     except (FileNotFoundError, ValueError):
         return None
-
-
-def _parallel(n_jobs: int | None) -> joblib.Parallel:
-    # The work releases the interpreter lock, and a thread needs no seconds to import torch.
-    if n_jobs is None:
-        n_jobs = joblib.parallel.get_active_backend()[1] or -1
-    return joblib.Parallel(n_jobs, prefer="threads", batch_size=1, return_as="generator_unordered")
 
 
 def _run(

@@ -84,6 +84,8 @@ def row_influences(rows: pd.DataFrame, metric: str) -> NDArray:
     """Values whose mean varies as the metric does, for the standard error of a single split."""
     if metric == "error":
         return (rows["observed"] != rows["predicted"]).to_numpy(float)
+    if metric == "mase":
+        return ((rows["observed"] - rows["predicted"]).abs() / rows["scale"]).to_numpy()
     if metric == "balanced_error":
         by_class = (rows["observed"] != rows["predicted"]).groupby(rows["observed"])
         departures = (rows["observed"] != rows["predicted"]) - by_class.transform("mean")

@@ -111,7 +111,9 @@ def _panels(result: Scores) -> dict[str, list[Callable[..., Any]]]:
         "fold_scores": [partial(plotting.fold_scores, result)]
     }
     if result.is_backtest:
-        horizons: list[Callable[..., Any]] = [partial(plotting.horizon_scores, result)]
+        horizons: list[Callable[..., Any]] = [
+            partial(plotting.horizon_scores, result, result.metric)
+        ]
         return {
             "backtest": each_model(plotting.backtest, "naive"),
             "horizon_scores": horizons,

@@ -12,7 +12,7 @@ import pandas as pd
 from kernelbench.study import metrics, numbers
 from kernelbench.study.glossary import SCORES
 
-_NOT_SCORES = ["model", "fold", "n_train", "n_test", "hyperparameters"]
+_NOT_SCORES = ["model", "fold", "series", "n_train", "n_test", "hyperparameters"]
 _SMALL_FOLD = 10
 _LEADING = ["rmse", "train_rmse", "error", "train_error", "balanced_error"]
 _SHARES = ("r2", "coverage", "auc", "error", "train_error", "balanced_error", "log_loss")
@@ -28,7 +28,7 @@ class Scores:
     target: str
     notes: list[str] = field(default_factory=list)
     record: dict[str, Any] = field(default_factory=dict)
-    #: What models are ranked by: "rmse", "error" or "balanced_error".
+    #: What models are ranked by: "rmse", "mase", "error" or "balanced_error".
     metric: str = "rmse"
 
     @property
@@ -55,6 +55,7 @@ class Scores:
     def differences(self) -> pd.DataFrame:
         scores = self._scores
         test_to_train = self.folds["n_test"].sum() / self.folds["n_train"].sum()
+        test_to_train *= "series" not in self.folds  # Series share no rows.
         rows = []
         for first, second in itertools.combinations(self.summary.index, 2):
             paired = (scores[first] - scores[second]).to_numpy()
@@ -156,6 +157,7 @@ class Scores:
     def _scores(self) -> pd.DataFrame:
         """The metric by fold and model."""
         scores = self.folds.pivot(index="fold", columns="model", values=self.metric)
+        scores = scores.dropna() if self.metric == "mase" else scores  # A constant series has none.
         if self.metric != "rmse" or self.folds["n_test"].median() >= _SMALL_FOLD:
             return scores
         # A mean of tiny folds' RMSEs tends to the MAE. These values' mean is the pooled RMSE.

@@ -5,17 +5,22 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import ndtri
 from sklearn.utils.validation import check_is_fitted
 
 from kernelbench import progress
+from kernelbench.linalg.threads import one_core
 from kernelbench.models import validation
 from kernelbench.models.gp.regressor import GPRegressor
-from kernelbench.models.series import design, structure, times
+from kernelbench.models.series import calendars, components, learning, periods, times
+from kernelbench.models.series.clock import Clock
+from kernelbench.models.series.design import Design, choose_knots
+from kernelbench.models.series.predictive import Predictive, floor_of, tails
+from kernelbench.models.series.scales import Scale
+from kernelbench.models.series.structural import OnKernel, Structural
 from kernelbench.models.series.times import Series
 
-#: An exact posterior on this many observations takes 3 GB.
-MOST_OBSERVATIONS = 20_000
+#: A kernel of the user's own takes an n×n matrix, which at the second limit is 3 GB.
+MOST_OBSERVATIONS, MOST_WITH_KERNEL = 1_000_000, 20_000
 
 
 class Forecaster(validation.KernelEstimator):
@@ -29,23 +34,29 @@ class Forecaster(validation.KernelEstimator):
     kernel : Kernel or str, optional
         Used in place of the built one. Column 0 is time (days, for dates), then the covariates.
     periods : "auto", None, or one or more periods
-        Numbers (days, for dates), Timedeltas, or "hour", "day", "week", "month", "year".
+        Numbers (days, for dates), durations, or words such as "week" and "6 months". "auto" offers
+        the calendar's day, week and year, and looks for others.
     log : "auto" or bool
-        Whether to model log y. "auto" does if y is positive and swings grow with its level,
-        unless you gave a kernel.
+        Whether to model log y. "auto" averages over y, its square root and its logarithm if y is
+        never negative, unless you gave a kernel.
+    floor : "auto", float or None
+        The least value that is forecast. "auto" is 0 if y is never negative, and otherwise None.
     tune_rows : int, default 600
-        A longer series has its hyperparameters learned on this many rows, in short stretches.
-        The forecast is conditioned on all rows.
+        With a kernel of yours, a longer series has its hyperparameters learned on this many rows,
+        in short stretches. The forecast is conditioned on all rows.
 
     Attributes
     ----------
     periods_ : list of float, or of Timedelta for dates
-        The strongest first.
+        The strongest first. A season that was offered but cannot be told from 0 is not listed.
     log_ : bool
+        Whether log y alone is modelled.
     conditional_ : bool
         Whether forecasts depend on covariates that you supply for the future.
     kernel_ : Kernel
+        At the mode, for y or with ``log_`` for log y. In the built one, column 0 counts steps.
     gp_ : GPRegressor
+        With that kernel. For the built one it is fitted on first use, in an n×n matrix.
 
     Examples
     --------
@@ -56,11 +67,18 @@ class Forecaster(validation.KernelEstimator):
     """
 
     def __init__(
-        self, kernel: Any = None, periods: Any = "auto", *, log: Any = "auto", tune_rows: int = 600
+        self,
+        kernel: Any = None,
+        periods: Any = "auto",
+        *,
+        log: Any = "auto",
+        floor: Any = "auto",
+        tune_rows: int = 600,
     ) -> None:
         self.kernel = kernel
         self.periods = periods
         self.log = log
+        self.floor = floor
         self.tune_rows = tune_rows
 
     def fit(self, t: Any, y: Any, X: Any = None) -> Self:
@@ -78,37 +96,24 @@ class Forecaster(validation.KernelEstimator):
         -------
         self
         """
-        self.__dict__.pop("gp_", None)
+        self.__dict__.pop("model_", None)
         series = Series.of(t, y, X)
         rows = series.observed()
-        when, values = series.times[rows], series.values[rows]
-        if len(rows) > MOST_OBSERVATIONS:
-            raise ValueError(
-                f"The series has {len(rows):,} observations, and the limit is "
-                f"{MOST_OBSERVATIONS:,}. Use its most recent part, or average over longer steps."
-            )
-        if len(np.unique(when)) < 4:
-            raise ValueError(
-                f"A series needs values at 4 or more times; it has {len(np.unique(when))}"
-            )
+        index, values, known = series.index[rows], series.values[rows], series.covariates[rows]
+        self._check(index, values)
         self.series_, self.pandas_ = series, isinstance(y, pd.Series | pd.DataFrame)
-        self.conditional_ = X is not None
+        self.conditional_, self.log_ = X is not None, self.log != "auto" and bool(self.log)
         self.covariate_names_ = list(X.columns) if isinstance(X, pd.DataFrame) else None
-        self.log_ = self._uses_log(values)
-        target, known = np.log(values) if self.log_ else values, series.covariates[rows]
+        self.floor_ = floor_of(self.floor, values)
         built = self.kernel is None
         self.centre_ = known.mean(0) * built
         self.spread_ = np.where(built & (np.ptp(known, axis=0) > 0), known.std(0), 1.0)
-        inputs = np.column_stack([when, (known - self.centre_) / self.spread_])
-        some = structure.stretches(len(rows), validation.count("tune_rows", self.tune_rows, 20))
         with progress.task("Fitting a forecaster"):
-            gp = self._learn(inputs, target, some)
-            if len(some) < len(rows):
-                gp = GPRegressor(gp.kernel_, gp.noise_variance_, optimize=False).fit(inputs, target)
-        self.gp_ = gp
-        periods = design.periods_of(gp.kernel_)
-        dated = times.is_dated(series.index)
-        self.periods_ = [pd.Timedelta(seconds=round(p * 86400, 3)) if dated else p for p in periods]
+            fit = self._fit_design if built else self._fit_kernel
+            model, found = fit(index, (known - self.centre_) / self.spread_, values)
+        dated = times.is_dated(index)
+        self.periods_ = [pd.Timedelta(seconds=round(p * 86400, 3)) if dated else p for p in found]
+        self.model_: Structural | OnKernel = model
         return self
 
     def predict(self, t: Any, X: Any = None, return_std: bool = False) -> Any:
@@ -128,11 +133,9 @@ class Forecaster(validation.KernelEstimator):
         std : ndarray or Series of shape (n_times,)
             Only with ``return_std``.
         """
-        inputs = self._inputs(t, X)
-        if not (return_std or self.log_):
-            return self._out(self.gp_.predict(inputs), t)
-        mean, std = self._moments(*self.gp_.predict(inputs, return_std=True))
-        return (self._out(mean, t), self._out(std, t)) if return_std else self._out(mean, t)
+        index, inputs = self._inputs(t, X)
+        mean, std = (self._out(each, t, index) for each in self._predictive(inputs).moments())
+        return (mean, std) if return_std else mean
 
     def predict_quantiles(self, t: Any, probabilities: Any, X: Any = None) -> NDArray:
         """Give quantiles of a new observation at each time.
@@ -149,10 +152,8 @@ class Forecaster(validation.KernelEstimator):
         -------
         ndarray of shape (n_times, n_probabilities)
         """
-        inputs = self._inputs(t, X)
-        scores = ndtri(validation.probabilities(probabilities))
-        mean, std = self.gp_.predict(inputs, return_std=True)
-        return self._from_model_scale(mean[:, None] + std[:, None] * scores)
+        levels = validation.probabilities(probabilities)
+        return self._predictive(self._inputs(t, X)[1]).quantiles(levels)
 
     def predict_interval(self, t: Any, X: Any = None, level: float = 0.95) -> tuple[Any, Any]:
         """Give the central interval that holds ``level`` of the probability.
@@ -169,12 +170,12 @@ class Forecaster(validation.KernelEstimator):
         -------
         lower, upper : ndarray or Series of shape (n_times,)
         """
-        tail = (1 - validation.number("level", level, below=1)) / 2
-        lower, upper = self.predict_quantiles(t, [tail, 1 - tail], X).T
-        return self._out(lower, t), self._out(upper, t)
+        index, inputs = self._inputs(t, X)
+        lower, upper = self._predictive(inputs).quantiles(tails(level)).T
+        return self._out(lower, t, index), self._out(upper, t, index)
 
     def future(self, horizon: int) -> pd.Index:
-        """Give the times after the last observation, at the series' usual spacing.
+        """Give the times after the last observation, on the calendar that the series keeps.
 
         Parameters
         ----------
@@ -187,8 +188,14 @@ class Forecaster(validation.KernelEstimator):
         """
         check_is_fitted(self)
         series = self.series_
-        past = series.times <= series.times[series.observed()[-1]]
-        return times.following(series.index[past], validation.count("horizon", horizon))
+        is_past = series.times <= series.times[series.observed()[-1]]
+        # A slice keeps the index's frequency, which a mask would lose.
+        past = (
+            series.index[: is_past.sum()]
+            if is_past[: is_past.sum()].all()
+            else series.index[is_past]
+        )
+        return calendars.following(past, validation.count("horizon", horizon))
 
     def forecast(self, horizon: Any, X: Any = None, level: float = 0.95) -> pd.DataFrame:
         """Tabulate a forecast.
@@ -204,11 +211,14 @@ class Forecaster(validation.KernelEstimator):
         Returns
         -------
         DataFrame
-            A row for each time, with mean, std, lower and upper.
+            A row for each time, with mean, std, lower, upper and median.
         """
-        t = self.future(horizon) if np.ndim(horizon) == 0 else times.as_index(horizon)
-        columns = (*self.predict(t, X, return_std=True), *self.predict_interval(t, X, level))
-        table = pd.DataFrame(np.column_stack(columns), t, ["mean", "std", "lower", "upper"])
+        index, inputs = self._inputs(self.future(horizon) if np.ndim(horizon) == 0 else horizon, X)
+        predictive = self._predictive(inputs)
+        columns = [*predictive.moments(), predictive.quantiles(np.append(tails(level), 0.5))]
+        table = pd.DataFrame(
+            np.column_stack(columns), index, ["mean", "std", "lower", "upper", "median"]
+        )
         table.attrs["conditional"] = self.conditional_
         return table
 
@@ -228,13 +238,17 @@ class Forecaster(validation.KernelEstimator):
         -------
         ndarray or DataFrame of shape (n_times, n_samples)
         """
-        inputs, random = self._inputs(t, X), validation.generator(random_state)
-        paths = self.gp_.sample_y(inputs, n_samples, random)
-        paths += random.normal(0, np.sqrt(self.gp_.noise_variance_), paths.shape)
-        return self._out(self._from_model_scale(paths), t)
+        (index, inputs), random = self._inputs(t, X), validation.generator(random_state)
+        model, count = self.model_, validation.count("n_samples", n_samples)
+        draws = random.choice(len(model.weights), count, p=model.weights)
+        paths = model.paths(inputs, draws, random)
+        for number, scale in enumerate(model.scales):
+            own = model.scale_of_draw[draws] == number
+            paths[:, own] = scale.inverse(paths[:, own])
+        return self._out(paths.clip(self.floor_), t, index)
 
-    def components(self, t: Any = None, X: Any = None) -> pd.DataFrame:
-        """Split the forecast into trend, seasons, short term and covariates.
+    def components(self, t: Any = None, X: Any = None, return_std: bool = False) -> Any:
+        """Split the forecast into trend, short term, named seasons and covariates.
 
         Parameters
         ----------
@@ -242,23 +256,26 @@ class Forecaster(validation.KernelEstimator):
             By default the times fitted.
         X : array-like or DataFrame of shape (n_times, n_covariates), optional
             The covariates at those times, if the model has any.
+        return_std : bool, default False
 
         Returns
         -------
-        DataFrame
-            Its columns add up to the forecast. On a log scale the trend is in y's units and the
-            others are factors, and their product is the median forecast.
+        means : DataFrame
+            Its columns add up to the mean forecast. With ``log_`` the trend is in y's units and the
+            others are factors, whose product is about the median.
+        stds : DataFrame
+            Only with ``return_std``.
         """
         check_is_fitted(self)
         if t is None:
             t, X = self._rows(self.series_.observed())
-        terms = self.gp_.predict_terms(self._inputs(t, X))
-        terms[:, 0] += self.gp_.mean_
-        names = [f"term {number + 1}" for number in range(terms.shape[1])]
-        if self.kernel is None:
-            names = design.term_names(len(self.periods_), len(self.centre_))
-        table = pd.DataFrame(terms.T, names, times.as_index(t)).groupby(level=0, sort=False).sum().T
-        return self._from_model_scale(table)
+        index, inputs = self._inputs(t, X)
+        parts = self.model_.parts(inputs)
+        split = components.as_factors if self.log_ else components.as_summands
+        means, stds = (
+            pd.DataFrame(a, index, parts.names) for a in split(parts, self._predictive(inputs))
+        )
+        return (means, stds) if return_std else means
 
     def fill_missing(self) -> Any:
         """Replace each missing value of the fitted y by its posterior mean.
@@ -276,48 +293,74 @@ class Forecaster(validation.KernelEstimator):
 
     @property
     def kernel_(self) -> Any:
-        return self.gp_.kernel_
+        return self.model_.scaled_kernel
+
+    @property
+    def gp_(self) -> GPRegressor:
+        return self.model_.gp
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "gp_")
+        return hasattr(self, "model_")
 
-    def _uses_log(self, values: NDArray) -> bool:
+    def _check(self, index: pd.Index, values: NDArray) -> None:
+        most = MOST_OBSERVATIONS if self.kernel is None else MOST_WITH_KERNEL
+        if len(values) > most:
+            raise ValueError(
+                f"The series has {len(values):,} observations, and the limit is {most:,}. Use its "
+                "most recent part, or average over longer steps."
+            )
+        if index.nunique() < 4:
+            raise ValueError(f"A series needs values at 4 or more times; it has {index.nunique()}")
         if self.log not in ("auto", True, False):
             raise ValueError(f"log must be 'auto', True or False, got {self.log!r}")
-        if self.log == "auto":
-            return self.kernel is None and structure.swings_grow_with_level(values)
-        if self.log and values.min() <= 0:
+        if self.log != "auto" and self.log and values.min() <= 0:
             raise ValueError(f"log=True needs positive values, but y holds {values.min():g}")
-        return bool(self.log)
+        if self.kernel is not None and not self._finds_periods and self.periods is not None:
+            raise ValueError("Give periods or a whole kernel, not both")
 
-    def _learn(self, inputs: NDArray, target: NDArray, rows: NDArray) -> GPRegressor:
-        dated = times.is_dated(self.series_.index)
-        automatic = isinstance(self.periods, str) and self.periods == "auto"
-        if self.kernel is not None:
-            if not automatic and self.periods is not None:
-                raise ValueError("Give periods or a whole kernel, not both")
-            return GPRegressor(self.kernel).fit(inputs[rows], target[rows])
-        if automatic:
-            return design.search_design(inputs, target, rows, dated)
-        given = [] if self.periods is None else self.periods
+    @property
+    def _finds_periods(self) -> bool:
+        return isinstance(self.periods, str) and self.periods == "auto"
+
+    def _fit_design(
+        self, index: pd.Index, covariates: NDArray, y: NDArray
+    ) -> tuple[Any, list[float]]:
+        scales = [Scale.of(y, 0.0 if self.log_ else 1.0, is_exact=True)]
+        if self.log == "auto" and y.min() >= 0 and np.ptp(y):
+            scales = [Scale.of(y, power, is_exact=False) for power in learning.POWERS]
+        # Times whose value is missing belong to the calendar too.
+        clock, is_auto = Clock.of(self.series_.index), self._finds_periods
+        given = [] if self.periods is None or is_auto else self.periods
         given = list(given) if pd.api.types.is_list_like(given) else [given]
-        seasons = [
-            structure.Candidate(times.period_as_number(p, self.series_.index), True) for p in given
-        ]
-        return design.fit_design(inputs[rows], target[rows], seasons)
+        lengths = [times.period_as_number(period, self.series_.index) for period in given]
+        lengths += periods.of_calendar(clock, index) if is_auto else []
+        with one_core():
+            seasons = periods.as_seasons(lengths, clock, index, scales[0](y), is_auto)
+            design = Design(clock, seasons, choose_knots(covariates))
+            model = learning.fit(design, index, covariates, y, scales, is_auto)
+        return model, model.periods()
+
+    def _fit_kernel(
+        self, index: pd.Index, covariates: NDArray, y: NDArray
+    ) -> tuple[Any, list[float]]:
+        inputs, z = (
+            np.column_stack([times.as_numbers(index), covariates]),
+            np.log(y) if self.log_ else y,
+        )
+        some = _stretches(len(y), validation.count("tune_rows", self.tune_rows, 20))
+        gp = GPRegressor(self.kernel).fit(inputs[some], z[some])
+        if len(some) < len(y):
+            gp = GPRegressor(gp.kernel_, gp.noise_variance_, optimize=False).fit(inputs, z)
+        cycles = (part for part in gp.kernel_.walk() if hasattr(part, "period"))
+        return OnKernel(gp, None, self.log_), [part.period.mean().item() for part in cycles]
 
     def _rows(self, rows: NDArray) -> tuple[pd.Index, NDArray | None]:
         series = self.series_
         return series.index[rows], series.covariates[rows] if self.conditional_ else None
 
-    def _inputs(self, t: Any, X: Any) -> NDArray:
+    def _inputs(self, t: Any, X: Any) -> tuple[pd.Index, NDArray]:
         check_is_fitted(self)
-        index, fitted = times.as_index(t), self.series_.index
-        if times.is_dated(index) != times.is_dated(fitted):
-            kind = "dates" if times.is_dated(fitted) else "numbers"
-            raise ValueError(f"The forecaster was fitted on {kind}, so t must be {kind} too")
-        if (getattr(index, "tz", None) is None) != (getattr(fitted, "tz", None) is None):
-            raise ValueError("t must have a time zone if, and only if, the fitted times had one")
+        index = times.like(t, self.series_.index)
         if isinstance(X, pd.DataFrame) and self.covariate_names_ is not None:
             if absent := [name for name in self.covariate_names_ if name not in X]:
                 raise ValueError(f"X lacks the covariate {absent[0]!r}")
@@ -330,22 +373,32 @@ class Forecaster(validation.KernelEstimator):
             )
         if np.isnan(covariates).any():
             raise ValueError(f"X is missing a value in row {np.isnan(covariates).any(1).argmax()}")
-        return np.column_stack(
-            [times.as_numbers(index), (covariates - self.centre_) / self.spread_]
-        )
+        return index, self.model_.inputs(index, (covariates - self.centre_) / self.spread_)
 
-    def _moments(self, mean: NDArray, std: NDArray) -> tuple[NDArray, NDArray]:
-        if not self.log_:
-            return mean, std
-        mean = np.exp(mean + std**2 / 2)
-        return mean, mean * np.sqrt(np.expm1(std**2))
+    def _predictive(self, inputs: NDArray) -> Predictive:
+        model = self.model_
+        normals = model.normals(inputs)
+        return Predictive(model.scales, model.scale_of_draw, model.weights, *normals, self.floor_)
 
-    def _from_model_scale(self, values: Any) -> Any:
-        return np.exp(values) if self.log_ else values
-
-    def _out(self, values: NDArray, t: Any) -> Any:
+    def _out(self, values: NDArray, t: Any, index: pd.Index) -> Any:
         if not (self.pandas_ or isinstance(t, pd.Index | pd.Series)):
             return values
         if values.ndim == 2:
-            return pd.DataFrame(values, times.as_index(t))
-        return pd.Series(values, times.as_index(t), name=self.series_.name)
+            return pd.DataFrame(values, index)
+        return pd.Series(values, index, name=self.series_.name)
+
+
+def _stretches(n_rows: int, wanted: int) -> NDArray:
+    """About ``wanted`` rows, in short runs spread over the series, the last at its end.
+
+    Neighbours show the noise and the short term; the spread shows the trend and the seasons.
+    Runs start irregularly, so that they do not keep step with a period.
+    """
+    if n_rows <= wanted:
+        return np.arange(n_rows)
+    length = 10
+    count = max(wanted // length, 1)
+    edges = np.linspace(0, n_rows, count + 1).astype(int)
+    starts = np.random.default_rng(0).integers(edges[:-1], edges[1:] - length + 1)
+    starts[-1] = n_rows - length
+    return (starts[:, None] + np.arange(length)).ravel()

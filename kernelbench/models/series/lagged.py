@@ -3,19 +3,26 @@
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
+from scipy.special import stdtrit
+from scipy.stats import linregress
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
 from kernelbench.kernels import width_ladder
 from kernelbench.models import validation
-from kernelbench.models.folds import FoldPolicy
-from kernelbench.models.series import structure, times
+from kernelbench.models.folds import FoldPolicy, Split
+from kernelbench.models.series import calendars, periods, times
+from kernelbench.models.series.predictive import floor_of, tails
 from kernelbench.models.series.times import Series
 from kernelbench.models.svm.search import SVRCV
 
-_MOST_ROWS = 1500
+_MOST_ROWS, _MOST_STEPS = 1500, 100_000
+#: Past errors are measured up to so many steps ahead, from up to so many origins in each fold.
+_MEASURED_STEPS, _ORIGINS = 48, 100
+_FEWEST_DEGREES = 3
 
 
 class LaggedSVR(BaseEstimator):
@@ -28,10 +35,18 @@ class LaggedSVR(BaseEstimator):
     ----------
     lags : int, optional
         By default enough to span the strongest period, between 4 and 24.
+    floor : "auto", float or None
+        As in ``Forecaster``.
+
+    Attributes
+    ----------
+    errors_ : ndarray of shape (n_steps,)
+        The root mean squared error of its forecasts of the past, at each step ahead.
     """
 
-    def __init__(self, lags: int | None = None) -> None:
+    def __init__(self, lags: int | None = None, *, floor: Any = "auto") -> None:
         self.lags = lags
+        self.floor = floor
 
     def fit(self, t: Any, y: Any, X: Any = None) -> Self:
         """Fit the series. Rows with NaN are skipped.
@@ -51,7 +66,8 @@ class LaggedSVR(BaseEstimator):
         series = Series.of(t, y, X)
         rows = series.observed()[-_MOST_ROWS:]
         when, values = series.times[rows], series.values[rows]
-        self.log_ = structure.swings_grow_with_level(values)
+        self.floor_, self.times_ = floor_of(self.floor, values), series.index[rows]
+        self.log_ = _swings_grow_with_level(values)
         values = np.log(values) if self.log_ else values
         lags = (
             self._lags(when, values) if self.lags is None else validation.count("lags", self.lags)
@@ -66,38 +82,135 @@ class LaggedSVR(BaseEstimator):
         search = SVRCV(width_ladder((16.0, 4.0, 1.0)), cv=folds)
         self.svr_ = search.fit(features, windows[:, -1]).best_estimator_
         self.recent_, self.last_value_, self.last_time_ = steps[-lags:], values[-1], when[-1]
+        self._measure_errors(features, windows[:, -1], folds)
         return self
 
     def predict(self, t: Any, X: Any = None) -> NDArray:
-        """Predict the next steps, one for each distinct time, each fed back as a lag.
+        """Predict each step up to the last of these times, feeding each back as a lag.
 
         Parameters
         ----------
         t : array-like of shape (n_times,)
             Numbers, dates or periods.
         X : array-like or DataFrame of shape (n_times, n_covariates), optional
-            The covariates at those times, if the model has any.
+            The covariates at those times, if the model has any. A step between them takes those
+            of the next.
 
         Returns
         -------
         ndarray of shape (n_times,)
         """
+        return self._to_y(self._medians(t, X)[0])
+
+    def predict_quantiles(self, t: Any, probabilities: Any, X: Any = None) -> NDArray:
+        """Give quantiles, from the model's past errors at each number of steps ahead.
+
+        Beyond the steps that the past could test, errors are taken to grow as a random walk's do.
+
+        Parameters
+        ----------
+        t, X
+            As in ``predict``.
+        probabilities : list of float
+
+        Returns
+        -------
+        ndarray of shape (n_times, n_probabilities)
+        """
+        medians, steps = self._medians(t, X)
+        if self.errors_ is None:
+            raise ValueError("This model was saved without its past errors; fit it again")
+        measured = np.minimum(steps, len(self.errors_) - 1)
+        errors = self.errors_[measured] * np.sqrt((steps + 1) / (measured + 1))
+        scores = stdtrit(self.degrees_[measured, None], validation.probabilities(probabilities))
+        return self._to_y(medians[:, None] + errors[:, None] * scores)
+
+    def predict_interval(self, t: Any, X: Any = None, level: float = 0.95) -> tuple[Any, Any]:
+        """Give the central interval that holds ``level`` of the probability.
+
+        Parameters
+        ----------
+        t, X
+            As in ``predict``.
+        level : float, default 0.95
+
+        Returns
+        -------
+        lower, upper : ndarray of shape (n_times,)
+        """
+        lower, upper = self.predict_quantiles(t, tails(level), X).T
+        return lower, upper
+
+    def _medians(self, t: Any, X: Any) -> tuple[NDArray, NDArray]:
+        """On the model's scale; and how many steps come before each time."""
         check_is_fitted(self)
-        when = times.as_numbers(times.as_index(t))
-        if when.min() <= self.last_time_:
-            raise ValueError("LaggedSVR predicts only times after the last observation")
-        _, first, back = np.unique(when, return_index=True, return_inverse=True)
-        steps, lags = list(self.recent_), len(self.recent_)
-        for covariates in times.as_covariates(X, len(when))[first]:
-            steps.append(self.svr_.predict([[*steps[-lags:], *covariates]])[0])
-        path = (
-            self.last_value_ + np.cumsum(steps[lags:])
-            if self.differenced_
-            else np.array(steps[lags:])
+        index = (
+            times.as_index(t, codes=False) if self.times_ is None else times.like(t, self.times_)
         )
-        return (np.exp(path) if self.log_ else path)[back]
+        if times.as_numbers(index).min() <= self.last_time_:
+            raise ValueError("LaggedSVR predicts only times after the last observation")
+        steps = self._steps(index)
+        given, first = np.unique(steps, return_index=True)
+        covariates = times.as_covariates(X, len(steps))[first]
+        covariates = covariates[np.searchsorted(given, np.arange(given[-1] + 1))]
+        (path,) = _rolled(self.svr_, self.recent_[None], covariates[None])
+        return (self.last_value_ + path.cumsum() if self.differenced_ else path)[steps], steps
+
+    def _steps(self, index: pd.Index) -> NDArray:
+        """The nearest of the calendar's next times. A model that has no calendar counts these."""
+        when = times.as_numbers(index)
+        if self.times_ is None:
+            return np.unique(when, return_inverse=True)[1]
+        gap = times.usual_gap(np.unique(times.as_numbers(self.times_)))
+        if (count := int(1.2 * (when.max() - self.last_time_) / gap) + 2) > _MOST_STEPS:
+            raise ValueError(f"LaggedSVR predicts up to about {_MOST_STEPS:,} steps ahead")
+        grid = times.as_numbers(calendars.following(self.times_, count))
+        return np.rint(np.interp(when, grid, np.arange(count))).astype(int)
+
+    def _measure_errors(self, features: NDArray, targets: NDArray, folds: list[Split]) -> None:
+        """Each fold's model forecasts from many origins among the rows that it did not train on."""
+        lags, errors = len(self.recent_), []
+        horizon = int(np.clip(len(folds[0][1]), 1, _MEASURED_STEPS))
+        for train, test in folds:
+            model = clone(self.svr_).fit(features[train], targets[train])
+            rows = test[:: 1 + len(test) // _ORIGINS, None] + np.arange(horizon)
+            inside = rows.clip(max=len(targets) - 1)
+            paths = _rolled(model, features[rows[:, 0], :lags], features[inside, lags:])
+            misses = np.where(rows == inside, paths - targets[inside], np.nan)
+            errors.append(misses.cumsum(1) if self.differenced_ else misses)
+        self.errors_ = np.maximum.accumulate(np.sqrt(np.nanmean(np.vstack(errors) ** 2, axis=0)))
+        # Forecasts whose steps overlap err together.
+        tested = sum(len(test) for _, test in folds)
+        self.degrees_ = np.maximum(tested / np.arange(1, horizon + 1), _FEWEST_DEGREES)
+
+    def _to_y(self, values: NDArray) -> NDArray:
+        return (np.exp(values) if self.log_ else values).clip(self.floor_)
 
     def _lags(self, when: NDArray, values: NDArray) -> int:
-        season = structure.next_period(when, values, dated=False)
-        steps = round(season.period * len(when) / np.ptp(when)) + 1 if season else 0
+        season = periods.next_period(when, values)
+        steps = round(season * len(when) / np.ptp(when)) + 1 if season else 0
         return int(np.clip(steps, 4, np.clip(len(when) // 4, 4, 24)))
+
+
+def _rolled(model: Any, recent: NDArray, covariates: NDArray) -> NDArray:
+    """A path from each row of lags. ``covariates`` has the shape (n_paths, n_steps, n_columns)."""
+    lags, count = recent.shape[1], covariates.shape[1]
+    values = np.c_[recent, np.empty((len(recent), count))]
+    for step in range(count):
+        values[:, lags + step] = model.predict(
+            np.c_[values[:, step : lags + step], covariates[:, step]]
+        )
+    return values[:, lags:]
+
+
+def _swings_grow_with_level(values: NDArray) -> bool:
+    """Whether a positive series' changes, stretch by stretch, are nearer relative than absolute."""
+    if len(values) < 24 or values.min() <= 0:
+        return False
+    stretches = np.array_split(values, int(np.clip(len(values) // 12, 6, 20)))
+    levels = np.array([stretch.mean() for stretch in stretches])
+    swings = np.array([np.diff(stretch).std() for stretch in stretches])
+    if levels.max() < 1.3 * levels.min() or not swings.all():
+        return False
+    line = linregress(np.log(levels), np.log(swings))
+    return bool(line.slope > max(0.5, 3 * line.stderr))

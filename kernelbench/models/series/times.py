@@ -1,5 +1,6 @@
 """Times as users give them, and as numbers: themselves, or days since 1970 in UTC."""
 
+import re
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -9,17 +10,34 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
+from kernelbench.data.time_columns import from_codes
+
 YEAR = 365.2425
 #: In days.
-CALENDAR = {"hour": 1 / 24, "day": 1.0, "week": 7.0, "month": YEAR / 12, "year": YEAR}
+CALENDAR = {
+    "hour": 1 / 24,
+    "day": 1.0,
+    "week": 7.0,
+    "month": YEAR / 12,
+    "quarter": YEAR / 4,
+    "year": YEAR,
+}
+_IN_WORDS = re.compile(rf"(\d+)? ?({'|'.join(CALENDAR)})s?")
 
 
-def as_index(t: Any) -> pd.Index:
+def as_index(t: Any, codes: bool = True, fewest: int = 3) -> pd.Index:
+    """With ``codes``, at least so many distinct values such as 202001 are taken for dates."""
     if np.ndim(t) == 2 and np.shape(t)[1] == 1:
         t = pd.DataFrame(t).iloc[:, 0]
     if np.ndim(t) != 1 or not len(t):
         raise ValueError(f"t must be a flat, non-empty sequence of times, got shape {np.shape(t)}")
     index = pd.Index(t)
+    if (
+        codes
+        and not is_dated(index)
+        and (dates := from_codes(index.to_series(), fewest)) is not None
+    ):
+        index = pd.DatetimeIndex(dates, name=index.name)
     if index.inferred_type in ("string", "date", "datetime"):
         try:
             zoned = getattr(index[0], "tzinfo", None) is not None
@@ -52,10 +70,10 @@ def as_numbers(index: pd.Index) -> NDArray:
 def period_as_number(period: Any, index: pd.Index) -> float:
     """A number (days, for dates), a Timedelta, its text such as "7D", or a word such as "year"."""
     value = period
-    if not isinstance(period, Real):
+    if isinstance(period, np.timedelta64) or not isinstance(period, Real):
         if not is_dated(index):
             raise ValueError(f"The times are numbers, so a period must be one too, got {period!r}")
-        value = CALENDAR.get(period) or pd.Timedelta(period) / pd.Timedelta(days=1)
+        value = _in_days(period)
     # Uneven times can show a period as short as their closest spacings.
     step = np.quantile(np.diff(np.unique(as_numbers(index))), 0.05)
     if not 1.5 * step <= float(value) < np.inf:
@@ -66,32 +84,39 @@ def period_as_number(period: Any, index: pd.Index) -> float:
     return float(value)
 
 
-def following(index: pd.Index, count: int) -> pd.Index:
-    """The next ``count`` times, at the series' usual spacing."""
-    times = index.unique().sort_values()
-    if isinstance(times, pd.PeriodIndex):
-        return pd.period_range(times[-1] + 1, periods=count, name=index.name)
-    if not is_dated(times):
-        steps = np.diff(times)
-        usual = steps[steps < 1.5 * np.median(steps)].mean()  # Rounded times average out.
-        return pd.Index(times[-1] + usual * np.arange(1, count + 1), name=index.name)
-    step = _usual_step(times)
-    return pd.DatetimeIndex([times[-1] + k * step for k in range(1, count + 1)], name=index.name)
+def _in_days(period: Any) -> float:
+    """pandas has no months or years, as their lengths vary."""
+    if isinstance(period, np.timedelta64) and np.datetime_data(period.dtype)[0] in ("M", "Y"):
+        return period.astype("timedelta64[M]").astype(float) * CALENDAR["month"]
+    if type(period) is pd.DateOffset and period.kwds.keys() <= {"months", "years"}:
+        months = period.kwds.get("months", 0) + 12 * period.kwds.get("years", 0)
+        return period.n * months * CALENDAR["month"]
+    if isinstance(period, str) and (words := _IN_WORDS.fullmatch(period.strip().lower())):
+        return float(words[1] or 1) * CALENDAR[words[2]]
+    return pd.Timedelta(period) / pd.Timedelta(days=1)
 
 
-def _usual_step(times: pd.DatetimeIndex) -> Any:
-    step = pd.Series(times[1:] - times[:-1]).quantile(0.5, interpolation="lower")
-    days = step / pd.Timedelta(days=1)
-    months = round(days / CALENDAR["month"])
-    if months and abs(days - months * CALENDAR["month"]) < 3:
-        if times.is_month_end.all():
-            return pd.offsets.MonthEnd(months)
-        if times.day.nunique() == 1:
-            return pd.DateOffset(months=months)
-    if days == 1 and len(times) > 10 and (times.day_of_week < 5).all():
-        return pd.offsets.BusinessDay()
-    # Whole days keep the time on the clock when summer time begins or ends.
-    return pd.DateOffset(days=int(days)) if days.is_integer() else step
+def usual_gap(ticks: NDArray) -> float:
+    """Between distinct, sorted times. Long gaps do not count, and rounded times average out."""
+    gaps = np.diff(ticks)
+    return float(gaps[gaps < 1.5 * np.quantile(gaps, 0.5, method="lower")].mean())
+
+
+def on_local_clock(index: pd.Index) -> pd.DatetimeIndex:
+    stamps = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
+    return stamps.tz_localize(None) if stamps.tz else stamps
+
+
+def like(t: Any, fitted: pd.Index) -> pd.Index:
+    """New times, in the zone of those that a model was fitted on."""
+    index = as_index(t, codes=is_dated(fitted), fewest=1)
+    if is_dated(index) != is_dated(fitted):
+        kind = "dates" if is_dated(fitted) else "numbers"
+        raise ValueError(f"The forecaster was fitted on {kind}, so t must be {kind} too")
+    zone = getattr(fitted, "tz", None)
+    if (getattr(index, "tz", None) is None) != (zone is None):
+        raise ValueError("t must have a time zone if, and only if, the fitted times had one")
+    return index.tz_convert(zone) if zone else index
 
 
 @dataclass(frozen=True)
@@ -114,6 +139,9 @@ class Series:
     @property
     def times(self) -> NDArray:
         return as_numbers(self.index)
+
+    def subset(self, rows: NDArray) -> "Series":
+        return Series(self.index[rows], self.values[rows], self.covariates[rows], self.name)
 
     def observed(self) -> NDArray:
         """The rows with nothing missing, in time order."""

@@ -10,15 +10,19 @@ from kernelbench.solvers.gp.model import GP
 from kernelbench.solvers.gp.posterior import Posterior
 
 
-class Inference(Protocol):
+class Evidence(Protocol):
+    """All that learning needs."""
+
     def evidence(self, gp: GP, data: Sample) -> float:
         """The log marginal likelihood, or a bound on it. Adds to each parameter's ``grad``."""
 
-    def condition(self, gp: GP, data: Sample) -> Posterior:
-        """The posterior, with a copy of ``gp`` in which a linear mean is fitted."""
-
     def learnables(self) -> list[Learnable]:
         """Parameters of the approximation itself."""
+
+
+class Inference(Evidence, Protocol):
+    def condition(self, gp: GP, data: Sample) -> Posterior:
+        """The posterior, with a copy of ``gp`` in which a linear mean is fitted."""
 
 
 class GaussianInference(Inference, Protocol):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from kernelbench.kernels.learnable import UserPrior, learnables, priors_of
 from kernelbench.kernels.sample import Sample
 from kernelbench.solvers.gp.exact import Exact
-from kernelbench.solvers.gp.inference import Inference
+from kernelbench.solvers.gp.inference import Evidence
 from kernelbench.solvers.gp.means import MeanFit
 from kernelbench.solvers.gp.model import GP
 from kernelbench.solvers.gp.posterior import Predictive
@@ -34,7 +34,7 @@ class Objective:
     #: A search ends when two iterations gain less than this.
     tolerance = 5e-3
 
-    def __init__(self, gp: GP, data: Sample, inference: Inference) -> None:
+    def __init__(self, gp: GP, data: Sample, inference: Evidence) -> None:
         self.gp, self.data, self.inference = gp, data, inference
         by_least_squares = MeanFit(gp.mean, gp.warp, data).parameters
         self.learnables = [

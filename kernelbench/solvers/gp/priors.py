@@ -49,6 +49,7 @@ _DOUBT = 10.0
 #: A period or frequency is log-normal, with this spread.
 _PERIOD_SPREAD = 0.5
 _MOST_FINER_STARTS = 5
+_STATED_TAIL = 0.3
 
 
 class LogPosterior:
@@ -56,20 +57,26 @@ class LogPosterior:
 
     Its first coordinates match the objective's: z if there is a default prior, and otherwise steps
     from the start. After them comes a z for each group of lengthscales that share one.
+
+    With ``spreads``, every value is instead the centre of a prior that has that spread.
     """
 
     #: Well inside the posterior's own spread, which is about 1.
     tolerance = 0.03
 
-    def __init__(self, objective: Objective) -> None:
+    def __init__(self, objective: Objective, spreads: NDArray | None = None) -> None:
         self.objective, size = objective, len(objective.start)
         default = objective.from_data & ~objective.has_prior if size else np.zeros(0, bool)
+        self._is_stated = spreads is not None
+        default |= self._is_stated
         cyclic = default & np.isin(objective.roles, ["period", "frequency"])
-        self._noise = np.flatnonzero(default & (objective.roles == "noise"))
+        self._noise = np.flatnonzero(default & (objective.roles == "noise") & (spreads is None))
         self._centre = objective.start.copy()
         self._groups: list[NDArray] = []
         shapes: list[_Sinh] = []
-        for each in objective.learnables:
+        if spreads is not None:
+            shapes += [_Sinh(0.0, spread, _STATED_TAIL) for spread in spreads]
+        for each in objective.learnables if spreads is None else ():
             own = np.arange(len(shapes), len(shapes) + each.raw.numel())
             shapes += [self._shape(each, own, default[own[0]])] * len(own)
         shapes += [_BY_ROLE["lengthscale"]] * len(self._groups)
@@ -97,12 +104,12 @@ class LogPosterior:
         self.step = np.where(self.is_normal, self._spread.clip(min=0.1) ** -0.5, 1.0)
         self.step[self._noise] = min(1.0, 10 / math.sqrt(len(objective.data)))
         self.lower, self.upper = (
-            self._coordinates(self._padded(bound, sign * LOG_RANGE))
+            self.coordinates(self._padded(bound, sign * LOG_RANGE))
             for sign, bound in ((-1, objective.lower), (1, objective.upper))
         )
         self.start = np.zeros(len(self._centre))
         # The search sets out from the data's own lengthscales, and with little noise.
-        self.start[size:] = self._coordinates(self.start)[size:]
+        self.start[size:] = self.coordinates(self.start)[size:]
         self.start[self._noise] = ndtri(-math.expm1(-NOISE_START / _MEAN_NOISE))
         self.lower[self._noise], self.upper[self._noise] = -5.0, 5.0
 
@@ -141,7 +148,7 @@ class LogPosterior:
         is_scaled = self.is_normal & (self.roles == "lengthscale") & ~self.is_unused
         for group in self._groups:
             is_scaled[group] = False  # The value that they share moves them all.
-        if not is_scaled.any():
+        if self._is_stated or not is_scaled.any():
             return []
         start, size = self.start.copy(), len(self.objective.start)
         for index in self._noise:
@@ -155,7 +162,7 @@ class LogPosterior:
         count = int(math.log(len(self.objective.data), 3) / n_columns)
         raw = self._padded(self._raw(start)[0], 0.0)
         return [
-            np.where(is_scaled, self._coordinates(raw - step * math.log(3)), start)
+            np.where(is_scaled, self.coordinates(raw - step * math.log(3)), start)
             for step in range(1, 1 + min(count, _MOST_FINER_STARTS))
         ]
 
@@ -191,7 +198,7 @@ class LogPosterior:
             values[group] += shared
         return values[:size], derivative
 
-    def _coordinates(self, raw: NDArray) -> NDArray:
+    def coordinates(self, raw: NDArray) -> NDArray:
         scaled = np.divide(
             raw - self._centre, self._spread, out=0 * self._spread, where=~self.is_unused
         )

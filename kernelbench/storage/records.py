@@ -1,8 +1,13 @@
-"""The parts of a table model in a model file."""
+"""The parts of a table model or a forecaster in a model file."""
 
 from collections.abc import Callable
 from typing import Any
 
+from kernelbench.models.series.clock import Clock
+from kernelbench.models.series.design import Design
+from kernelbench.models.series.periods import Season
+from kernelbench.models.series.scales import Scale
+from kernelbench.models.series.structural import OnKernel, Structural
 from kernelbench.models.tables.errors import WithErrors
 from kernelbench.models.tables.members import LinearModel, Member
 from kernelbench.models.tables.scaling import Powers, Scaling
@@ -16,6 +21,12 @@ _RECORDS: dict[str, tuple[Any, str]] = {
     "powers": (Powers, "columns powers shifts units ends"),
     "linear": (LinearModel, "coefficients intercept"),
     "with_errors": (WithErrors, "model warp scale family shape"),
+    "structural": (Structural, "design kernel names scales scale_of_draw logs weights noise"),
+    "design": (Design, "clock seasons knots"),
+    "clock": (Clock, "is_dated counts_months origin step"),
+    "season": (Season, "name period harmonics is_offered"),
+    "scale": (Scale, "power shift knee centre unit"),
+    "on_kernel": (OnKernel, "gp names is_log"),
 }
 
 

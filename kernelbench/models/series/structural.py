@@ -1,0 +1,145 @@
+"""The two kinds of model behind a fitted forecaster: the one that it builds, and any other GP."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from kernelbench.kernels.base import Kernel
+from kernelbench.models.gp.regressor import GPRegressor
+from kernelbench.models.series import times
+from kernelbench.models.series.design import Design
+from kernelbench.models.series.scales import Scale
+from kernelbench.solvers.gp.state_space.conditioned import Conditioned
+from kernelbench.solvers.gp.state_space.system import System
+
+#: A season counts as found if its fitted size is so many times its uncertainty, in variance.
+_DISTINCT = 2.0
+
+
+class Parts(NamedTuple):
+    """On each draw's own scale. The arrays have the shape (n_draws, n_times, n_parts)."""
+
+    names: list[str]
+    means: NDArray
+    variances: NDArray
+
+
+@dataclass
+class Structural:
+    """Draws of the hyperparameters of a design's kernel, each for one of the scales."""
+
+    design: Design
+    #: At the mode on the first scale, as is ``noise``.
+    kernel: Kernel
+    #: For each of its terms, the part that it belongs to.
+    names: list[str]
+    scales: list[Scale]
+    scale_of_draw: NDArray
+    #: Of shape (n_draws, n_hyperparameters), with the noise last.
+    logs: NDArray
+    weights: NDArray
+    noise: float
+    _gp: GPRegressor | None = field(default=None, repr=False)
+
+    def given(self, x: NDArray, y: NDArray, system: System | None = None) -> Self:
+        """The rows that it was fitted on, in time order."""
+        targets = [scale(y) for scale in self.scales]
+        self._x, self._z, system = x, targets[0], system or System(self.kernel, x)
+        self._posterior = Conditioned(
+            system, x, [targets[s] for s in self.scale_of_draw], self.logs
+        )
+        return self
+
+    def inputs(self, index: pd.Index, covariates: NDArray) -> NDArray:
+        return self.design.inputs(index, covariates)
+
+    def normals(self, inputs: NDArray) -> tuple[NDArray, NDArray]:
+        """The mean and standard deviation of a new observation, for each draw and time."""
+        means, variances = self._posterior.moments(inputs, self._masks().max(0, keepdims=True))
+        return means[..., 0], np.sqrt(variances[..., 0] + self._posterior.noises[:, None])
+
+    def parts(self, inputs: NDArray) -> Parts:
+        return Parts(
+            list(dict.fromkeys(self.names)), *self._posterior.moments(inputs, self._masks())
+        )
+
+    def paths(self, inputs: NDArray, draws: NDArray, random: np.random.Generator) -> NDArray:
+        """With noise, of shape (n_times, n_paths). ``draws`` says which each path is from."""
+        paths = self._posterior.draws(inputs, draws, random)
+        return random.normal(paths, np.sqrt(self._posterior.noises[draws]))
+
+    def periods(self) -> list[float]:
+        """By the size of each cycle at the end of the series, from the largest down."""
+        ends, masks = (
+            self._posterior.ends(),
+            dict(zip(dict.fromkeys(self.names), self._masks(), strict=True)),
+        )
+        sizes = self.weights.dot([mean[:, 0] ** 2 for mean, _ in ends])
+        doubts = self.weights.dot([covariance.diagonal() for _, covariance in ends])
+        ranked = sorted(self.design.seasons, key=lambda season: -masks[season.name].dot(sizes))
+        return [
+            season.period
+            for season in ranked
+            if not season.is_offered or masks[season.name].dot(sizes - _DISTINCT * doubts) > 0
+        ]
+
+    @property
+    def scaled_kernel(self) -> Kernel:
+        return self.kernel * self.scales[0].unit ** 2
+
+    @property
+    def gp(self) -> GPRegressor:
+        if self._gp is None:
+            scale = self.scales[0]
+            model = GPRegressor(self.scaled_kernel, scale.unit**2 * self.noise, optimize=False)
+            self._gp = model.fit(self._x, scale.centre + scale.unit * self._z)
+        return self._gp
+
+    def _masks(self) -> NDArray:
+        """For each part, which states are its own."""
+        system, parts = self._posterior.system, list(dict.fromkeys(self.names))
+        masks = np.zeros((len(parts), system.layout.n_states))
+        for name, states in zip(self.names, system.states_of_term, strict=True):
+            masks[parts.index(name), states] = 1
+        return masks
+
+
+@dataclass
+class OnKernel:
+    """A Gaussian process on time and the covariates, with the same methods."""
+
+    gp: GPRegressor
+    #: For each term, the part that it belongs to. By default they are numbered.
+    names: list[str] | None
+    is_log: bool
+    scale_of_draw, weights = np.zeros(1, int), np.ones(1)
+
+    @property
+    def scales(self) -> list[Scale]:
+        return [Scale(0.0 if self.is_log else 1.0, 0.0, np.inf)]
+
+    @property
+    def scaled_kernel(self) -> Kernel:
+        return self.gp.kernel_
+
+    def inputs(self, index: pd.Index, covariates: NDArray) -> NDArray:
+        return np.column_stack([times.as_numbers(index), covariates])
+
+    def normals(self, inputs: NDArray) -> tuple[NDArray, NDArray]:
+        mean, std = self.gp.predict(inputs, return_std=True)
+        return mean[None], std[None]
+
+    def parts(self, inputs: NDArray) -> Parts:
+        means, stds = self.gp.predict_terms(inputs, return_std=True)
+        means[:, 0] += self.gp.mean_
+        names = self.names or [f"term {number + 1}" for number in range(means.shape[1])]
+        parts = list(dict.fromkeys(names))
+        belongs = np.equal.outer(names, parts)
+        return Parts(parts, (means @ belongs)[None], (stds**2 @ belongs)[None])
+
+    def paths(self, inputs: NDArray, draws: NDArray, random: np.random.Generator) -> NDArray:
+        paths = self.gp.sample_y(inputs, len(draws), random)
+        return random.normal(paths, np.sqrt(self.gp.noise_variance_))
