@@ -39,6 +39,24 @@ def test_chance_gaps_close_nothing(seed, rate):
     assert len(following(times[:400][is_kept], 20).difference(times[400:])) <= 1
 
 
+@pytest.mark.parametrize("day", ["2024-03-01", "2024-03-15", "2024-04-30"])
+def test_minutes_within_one_day_go_on_as_minutes(day):
+    times = pd.DatetimeIndex(pd.date_range(day, periods=63, freq="min"), freq=None)
+    assert following(times[:60], 3).equals(times[60:])
+
+
+@pytest.mark.parametrize("days", [[5, 20], [1, 11, 21]])
+def test_fixed_days_of_the_month(days):
+    times = pd.date_range("2023-01-01", "2024-03-31")
+    times = times[times.day.isin(days)]
+    assert following(times[:-6], 6).equals(times[-6:])
+
+
+def test_a_midnight_that_the_clock_skips():
+    times = pd.date_range(end="2023-09-01", periods=30, tz="America/Santiago")
+    assert following(times, 3).day.tolist() == [2, 3, 4]
+
+
 def test_a_frequency_with_holidays_is_kept(rng):
     days = offsets.CustomBusinessDay(holidays=["2024-12-25"])
     t = pd.date_range(end="2024-12-24", periods=30, freq=days)
@@ -80,6 +98,9 @@ def test_codes_for_days_and_times_in_several_columns(rng):
     months = pd.date_range("2020-01-01", periods=30, freq="MS")
     table = pd.DataFrame({"year": months.year, "month": months.month, "y": rng.normal(size=30)})
     assert kb.forecast(table, 1)["time"][0] == pd.Timestamp("2022-07-01")
+    weeks = pd.date_range("2020-10-05", periods=30, freq="W-MON").isocalendar()
+    table = weeks[["year", "week"]].reset_index(drop=True).assign(y=table["y"])
+    assert kb.forecast(table, 1)["time"][0] == pd.Timestamp("2021-05-03")
 
 
 @pytest.mark.parametrize(
@@ -89,6 +110,9 @@ def test_codes_for_days_and_times_in_several_columns(rng):
         ([202052, 202053, 202101], "2021-01-04"),
         ([2020365, 2020366, 2021001], "2021-01-01"),
         (["2020M11", "2020M12", "2021M01"], "2021-01-01"),
+        ([2019.3, 2019.4, 2020.1], "2020-01-01"),
+        ([2020013122, 2020013123, 2020020100], "2020-02-01"),
+        ([1700000000, 1700000060, 1700000120], None),
         ([2020.0, 2020.1, 2020.2], None),
         ([2020.1, 2020.2, 2020.3], None),
         ([1959.0, 1959.08, 1959.17], None),

@@ -168,7 +168,7 @@ def test_molecules_are_classified_with_no_code(capsys, folder):
     rings = ["c1ccccc1", "C1CC1", "C1CCC1", "C1CCCC1"]
     rows = [f"{r}{'C' * n}{end},{end}" for r in rings for n in range(1, 5) for end in "ON"]
     (folder / "known.csv").write_text("\n".join(["smiles,kind", *rows]))
-    (folder / "new.csv").write_text("smiles\nc1ccncc1CCO\nC1C\nc1ccncc1CCN\n")
+    (folder / "new.csv").write_text("smiles\nC1CCCCCC1CCO\nC1C\nC1CCCCCC1CCN\n")
     assert (
         main(["compare", "known.csv", "--groups", "scaffold", "--folds", "2", "--save", "m.kb"])
         == 0

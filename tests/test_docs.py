@@ -69,6 +69,7 @@ def public_callables():
 #: A kernel's methods that only the solvers and GPyTorch call.
 FOR_SOLVERS = (
     *("adapted", "bind", "diagonal", "embed", "features", "forward", "state_space", "walk"),
+    "random_functions",
     *("register_constraint", "register_prior", "get_extra_state", "set_extra_state"),
 )
 

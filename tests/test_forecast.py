@@ -218,6 +218,12 @@ def test_lagged_svr_predicts_the_time_that_is_asked_for(rng):
     )
 
 
+def test_lagged_svr_takes_a_repeated_time_for_one_step(monthly):
+    future, thrice = pd.date_range("2018-01-01", periods=4, freq="MS"), monthly.repeat(3)
+    expected = kb.LaggedSVR().fit(monthly.index, monthly).predict(future)
+    assert_allclose(kb.LaggedSVR().fit(thrice.index, thrice).predict(future), expected, atol=1e-6)
+
+
 def test_lagged_svrs_intervals_widen_and_hold():
     walks, covered = np.random.default_rng(0).normal(size=(25, 130)).cumsum(1), []
     for walk in walks:

@@ -30,6 +30,13 @@ def test_each_series_gets_the_forecast_that_it_would_alone(shops):
 def test_several_series_are_not_pooled_unasked(shops):
     with pytest.raises(ValueError, match="--by shop"):
         kb.forecast(shops, 3)
+    both = pd.concat([shops.assign(item="tea"), shops.assign(item="rice")], ignore_index=True)
+    with pytest.raises(ValueError, match="--by shop --by item"):
+        kb.forecast(both, 3, target="sales", by="shop")
+    by = both[["shop", "item"]]
+    assert "over 4 series" in str(
+        kb.backtest(kb.Forecaster(), both["month"], both["sales"], None, 2, 1, by=by)
+    )
 
 
 def test_one_bad_series_does_not_stop_the_rest(shops):

@@ -1,5 +1,7 @@
 """The Kalman filter against dense algebra on the kernels' own formulas."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
@@ -47,7 +49,8 @@ def test_the_likelihood_and_its_gradient(seed):
     kernel, x, y, noise = problem(seed)
     system = System(kernel, x)
     steps = system.steps(x, min(system.origin, x[0, 0]))
-    value, gradient = system.likelihood(system.logs(noise), steps, y)
+    with patch("kernelbench.solvers.gp.state_space.system.WORK_ENTRIES", 10 ** (seed % 5)):
+        value, gradient = system.likelihood(system.logs(noise), steps, y)
     log_noise = torch.tensor(noise, dtype=torch.float64).log().requires_grad_()
     covariance = kernel(torch.tensor(x)).to_dense() + log_noise.exp() * torch.eye(len(y)).double()
     dense = torch.distributions.MultivariateNormal(0 * covariance[0], covariance).log_prob(

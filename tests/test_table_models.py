@@ -73,6 +73,17 @@ def test_new_rows_are_matched_by_name_and_flagged(plots):
         model.predict(new.assign(water=[1, "wet", 2]))
 
 
+def test_columns_are_read_as_files_and_single_rows_spell_them(rng):
+    seen = pd.date_range("2020", periods=60, tz="Asia/Tokyo").where(np.arange(60) % 5 < 2)
+    X = pd.DataFrame({"x": rng.normal(size=60), "wet": rng.random(60) > 0.5, "seen": seen})
+    y = X["x"] + 5 * X["wet"] + 10 * X["seen"].isna()
+    model = kb.AutoRegressor("linear").fit(X, y)
+    assert_allclose(model.predict(X.assign(wet=X["wet"].astype(str).str.upper())), y, atol=0.01)
+    assert_allclose(model.predict(X.iloc[0]), y[0], atol=0.01)
+    with pytest.raises(ValueError, match="'seen' must have a time zone"):
+        model.predict(X.assign(seen=seen.tz_localize(None)))
+
+
 def test_a_text_column_is_one_input(plots):
     kernel = kb.AutoRegressor().fit(*plots).members_[0].model.kernel_
     # Water, soil, noise, and the indicator of the gaps in noise.

@@ -101,9 +101,10 @@ def forecast(
     folder.write({"forecast.csv": files.csv_bytes(rows)} | figures, replacing=_FILES)
     study = None
     if backtest:
-        names = table[labels].astype(str).agg(", ".join, axis=1) if labels else None
         models = [model, kb.LaggedSVR(floor=least)]
-        study = kb.backtest(models, t, y, X, horizon, backtest, by=names, n_jobs=jobs)
+        study = kb.backtest(
+            models, t, y, X, horizon, backtest, by=table[labels] if labels else None, n_jobs=jobs
+        )
         study.save(folder.path)
 
     when = rows.columns[len(labels)]

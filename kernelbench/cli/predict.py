@@ -27,6 +27,8 @@ def predict(
 ) -> None:
     """Write a table again, with a saved model's predictions beside each row."""
     given = dict(locals())
+    if out is not None and out.suffix.lower() not in ("", ".csv", ".txt"):
+        raise ValueError(f"--out is written as CSV, so it cannot be a {out.suffix} file")
     if not 0 < level < 1:
         raise ValueError(f"--level must lie between 0 and 1, got {level}")
 

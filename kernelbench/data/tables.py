@@ -55,7 +55,7 @@ def read_table(
         Further marks for a missing value, such as -999.
     drop, text : str or list
         Columns to leave out, and columns to keep as text; by name or counted from 1. ``text=True``
-        keeps them all.
+        gives every cell as it is written.
     header, decimal, dayfirst : optional
         Whether the first row holds names, the decimal mark, and the order in 01/02/2024. Needed
         only if the file itself does not show it.
@@ -129,8 +129,7 @@ def _table(
 ) -> pd.DataFrame:
     layout = find_layout(grid, header, conventions)
     dropped = {find_column(layout.names, name) for name in drop}
-    wanted = layout.names if text is True else _listed(text)
-    verbatim = {find_column(layout.names, name) for name in wanted}
+    verbatim = {find_column(layout.names, name) for name in (() if text is True else _listed(text))}
     lines = [row.line for row in layout.body]
     by_column = zip(
         layout.names, zip(*(row.cells for row in layout.body), strict=True), strict=True
@@ -146,7 +145,7 @@ def _table(
     for column in columns:
         try:
             read = column.as_text if column.name in verbatim else column.typed
-            typed[column.name] = read(conventions)
+            typed[column.name] = pd.Series(column.cells) if text is True else read(conventions)
         except CellError as refusal:
             refusals.append(refusal)
     if refusals:

@@ -11,6 +11,7 @@ _PART_NAMES = {
     "year": ("year", "yr"),
     "quarter": ("quarter", "qtr"),
     "month": ("month", "mon", "mo"),
+    "week": ("week",),
     "day": ("day",),
     "hour": ("hour", "hr"),
     "minute": ("minute",),
@@ -42,8 +43,8 @@ def find_dates(table: pd.DataFrame) -> Times | None:
 def from_codes(column: pd.Series, fewest: int = 3) -> pd.Series | None:
     """Dates, if there are so many distinct values and all are codes of one kind.
 
-    Those are like 20200131, 202001, 2020.01 and 2020M01; or they count the days (2020031), weeks
-    (202053) or quarters (20204) of a year.
+    Those are like 2020013123, 20200131, 202001, 2020.01 and 2020M01; or they count the days
+    (2020031), weeks (202053) or quarters (20204, 2020.4) of a year.
     """
     column = column.reset_index(drop=True)
     present = column.dropna()
@@ -65,6 +66,8 @@ def from_codes(column: pd.Series, fewest: int = 3) -> pd.Series | None:
             if is_tenths and fewest > 1
             else _assembled(year=codes // 100, month=codes % 100, day=1)
         )
+        if is_tenths and codes.min() // 100 < codes.max() // 100:
+            dates = _assembled(year=codes // 100, month=codes % 100 * 3 / 10 - 2, day=1)
     elif present.max() < 1e5:
         is_running = codes.min() // 10 == codes.max() // 10 and fewest > 1
         dates = (
@@ -76,14 +79,15 @@ def from_codes(column: pd.Series, fewest: int = 3) -> pd.Series | None:
     elif present.max() < 1e7:
         dates = _counted(codes, 1000, 366, "%Y%j")
     else:
-        dates = _assembled(year=codes // 10_000, month=codes // 100 % 100, day=codes % 100)
+        form = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M"}.get(len(f"{present.max():.0f}"))
+        dates = _counted(codes, 10 ** (len(form) - 2), np.inf, form) if form else None
     return None if dates is None else dates.rename(column.name)
 
 
 def _counted(
-    codes: pd.Series, base: int, most: int, form: str, ending: str = ""
+    codes: pd.Series, base: int, most: float, form: str, ending: str = ""
 ) -> pd.Series | None:
-    """Weeks or days of years."""
+    """A year times ``base``, plus a number up to ``most``, in the ``form`` of strptime."""
     whole = codes.dropna()
     years = whole // base
     if (whole % 1).any() or not (
@@ -122,6 +126,13 @@ def _from_parts(table: pd.DataFrame) -> Times | None:
         for name in table
         if str(name).strip().lower() in spellings
     }
+    if names.keys() == {"year", "week"}:
+        codes = 100 * _as_number("year", table[names["year"]]) + _as_number(
+            "week", table[names["week"]]
+        )
+        dates = _counted(codes, 100, 53, "%G%V%u", "1")
+        return None if dates is None else Times(list(names.values()), dates.rename("time"))
+    names.pop("week", None)
     if "month" in names:
         names.pop("quarter", None)
     elif "quarter" in names:

@@ -56,6 +56,10 @@ class FromGPyTorch(Kernel):
     module = Submodule()
     broadcasts, is_known_definite = True, False
 
+    @property
+    def has_smooth_draws(self) -> bool:
+        return False  # GPyTorch's distances have a wrong second derivative at 0.
+
     def matrix(self, x: Tensor, y: Tensor) -> Tensor:
         return _dense(self.module, x, y)
 

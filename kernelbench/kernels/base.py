@@ -15,6 +15,7 @@ from kernelbench.kernels import calls
 from kernelbench.kernels.columns import are_names, check_positions, locate
 from kernelbench.kernels.markov import Term
 from kernelbench.kernels.parameters import Declared
+from kernelbench.kernels.random_functions import RandomFunctions, mixes
 from kernelbench.kernels.registry import registered
 from kernelbench.kernels.sample import Sample
 from kernelbench.kernels.starts import scale_gamma
@@ -98,6 +99,14 @@ class Kernel(Declared):
         """``columns`` are the positions, in the whole of X, of those that it sees."""
         return None
 
+    def _random_functions(
+        self, x: Rows, count: int, random: np.random.Generator
+    ) -> RandomFunctions:
+        """``x`` is any one row of the columns that it sees."""
+        if self._features(x) is None:
+            raise ValueError(f"{self!r} cannot be drawn as a function; use sample_y")
+        return mixes(self._features, x, count, random)  # type: ignore[arg-type]
+
     # Evaluation: for users, for GPyTorch, and for the solvers.
 
     def gram(self, X: Any, Y: Any = None) -> NDArray:
@@ -166,6 +175,11 @@ class Kernel(Declared):
         self._require_values()
         seen = columns if self.positions is None else np.array(columns)[self.positions].tolist()
         return None if self._constraints else self._state_space(seen)
+
+    def random_functions(self, x: Rows, count: int, random: np.random.Generator) -> RandomFunctions:
+        """Each has a mean of 0, and this kernel as its covariance. ``x`` is any one row."""
+        functions = self._random_functions(self._select(x), count, random)
+        return lambda rows: functions(take_columns(rows, self.positions))
 
     def _select(self, x: Rows) -> Rows:
         self._require_values()
@@ -256,6 +270,11 @@ class Kernel(Declared):
         """Whether its matrices are sure to be positive semi-definite, with no need for a check."""
         is_ours = type(self).__module__.startswith("kernelbench.")
         return is_ours and not self.indefinite and all(p.is_known_definite for p in self.parts)
+
+    @property
+    def has_smooth_draws(self) -> bool:
+        """Whether it has a second derivative where two rows meet, and autograd finds it."""
+        return True
 
     @property
     def has_amplitude(self) -> bool:

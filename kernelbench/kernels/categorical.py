@@ -13,6 +13,7 @@ from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.fields import Hyperparameter, Module, Setting
 from kernelbench.kernels.levels import code_of
 from kernelbench.kernels.parameters import Common
+from kernelbench.kernels.random_functions import RandomFunctions
 from kernelbench.kernels.registry import register
 from kernelbench.kernels.sample import Sample, weighted_spread
 from kernelbench.linalg.rows import Rows
@@ -117,6 +118,31 @@ class Categorical(Kernel):
             return torch.ones(len(x), dtype=torch.float64, device=x.device)
         shared, own = self._embedded(x[:])
         return shared.square().sum(-1) + own
+
+    def _random_functions(
+        self, x: Rows, count: int, random: np.random.Generator
+    ) -> RandomFunctions:
+        """A part that levels share, and one that is seeded by each level's own code."""
+        seeds = random.integers(2**63, size=x.shape[1]).tolist()
+        shared = x[:].new_tensor(random.standard_normal((self.rank or x.shape[1], count)))
+
+        def own(codes: Tensor, seed: int) -> Tensor:
+            distinct, positions = (codes + 0.0).unique(return_inverse=True)
+            keys = distinct.numpy(force=True).view(np.uint64).tolist()
+            values = [np.random.default_rng([seed, key]).standard_normal(count) for key in keys]
+            return codes.new_tensor(np.array(values))[positions]
+
+        def functions(rows: Rows) -> Tensor:
+            parts = [own(codes, seed) for codes, seed in zip(rows[:].T, seeds, strict=True)]
+            if self.rank:
+                loadings, variances = self._embedded(rows[:])
+                return loadings @ shared + variances.sqrt()[:, None] * parts[0]
+            alike = (-self.theta).exp().expand(len(parts))[:, None, None]
+            return (alike.sqrt() * shared[:, None] + (1 - alike).sqrt() * torch.stack(parts)).prod(
+                0
+            )
+
+        return functions
 
     def _embedded(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """What each row's level shares with the others, and the variance that is its own."""

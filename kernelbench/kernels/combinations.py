@@ -18,6 +18,7 @@ from kernelbench.kernels.expressions import as_kernel
 from kernelbench.kernels.fields import Hyperparameter, Module, Setting
 from kernelbench.kernels.markov import Field, Term
 from kernelbench.kernels.parameters import Common
+from kernelbench.kernels.random_functions import RandomFunctions, mixes
 from kernelbench.kernels.registry import register
 from kernelbench.kernels.sample import Sample
 from kernelbench.linalg.pairs import Pairs
@@ -117,6 +118,16 @@ class _Combination(Kernel):
     def _diagonal(self, x: Rows) -> Tensor:
         return self._combine((part.diagonal(x) for part in self._active_parts()), _OUT_OF_PLACE)
 
+    def _random_functions(
+        self, x: Rows, count: int, random: np.random.Generator
+    ) -> RandomFunctions:
+        parts = [part.random_functions(x, count, random) for part in self._active_parts()]
+        return lambda rows: self._combine_functions(part(rows) for part in parts)
+
+    def _combine_functions(self, values: Iterable[Tensor]) -> Tensor:
+        """Sums and products of independent functions have those of their kernels."""
+        return self._combine(values, _IN_PLACE)
+
     @property
     def is_stationary(self) -> bool:
         return all(part.is_stationary for part in self.parts)
@@ -160,6 +171,9 @@ class Scaled(_Combination):
     def _combine(self, values: Iterable[Tensor], using: _Arithmetic) -> Tensor:
         (block,) = values
         return using.multiply(block, self.amplitude)
+
+    def _combine_functions(self, values: Iterable[Tensor]) -> Tensor:
+        return next(iter(values)).mul_(self.amplitude.sqrt())
 
     def terms(self) -> list[Kernel]:
         inner = self.kernel.terms()
@@ -328,6 +342,9 @@ class WeightedSum(_Chain):
     def _combine(self, values: Iterable[Tensor], using: _Arithmetic) -> Tensor:
         return reduce(using.add, map(using.multiply, values, self.weights[self._active()]))
 
+    def _combine_functions(self, values: Iterable[Tensor]) -> Tensor:
+        return reduce(Tensor.add_, map(Tensor.mul_, values, self.weights[self._active()].sqrt()))
+
 
 @register("constant")
 class Constant(Kernel):
@@ -363,6 +380,11 @@ class Constant(Kernel):
 
     def _diagonal(self, x: Rows) -> Tensor:
         return self.value.expand(len(x)).clone()
+
+    def _random_functions(
+        self, x: Rows, count: int, random: np.random.Generator
+    ) -> RandomFunctions:
+        return mixes(lambda rows: self.value.sqrt().expand(len(rows), 1), x, count, random)
 
     def _state_space(self, columns: list[int]) -> list[Term]:
         return [Term(amplitudes=(Field(self, "value"),))]

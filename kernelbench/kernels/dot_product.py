@@ -1,8 +1,11 @@
 """Kernels that are a function of the inner product of rows."""
 
+import math
 from numbers import Integral
 from typing import TYPE_CHECKING, Unpack
 
+import numpy as np
+import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
@@ -11,6 +14,7 @@ from kernelbench.kernels.calls import in_torch
 from kernelbench.kernels.fields import Hyperparameter, Setting
 from kernelbench.kernels.markov import Basis, Term
 from kernelbench.kernels.parameters import Common
+from kernelbench.kernels.random_functions import RandomFunctions, mixes
 from kernelbench.kernels.registry import register
 from kernelbench.kernels.starts import column_means, column_scales, inverse_mean_square
 from kernelbench.linalg.pairs import Pairs
@@ -154,6 +158,17 @@ class Polynomial(DotProduct):
 
     def profile(self, products: Tensor) -> Tensor:
         return products.mul(self.gamma).add_(self.offset).pow_(self.degree)
+
+    def _random_functions(
+        self, x: Rows, count: int, random: np.random.Generator
+    ) -> RandomFunctions:
+        def basis(rows: Rows) -> Tensor:
+            return torch.cat(
+                [self.gamma.sqrt() * rows[:], self.offset.sqrt().expand(len(rows), 1)], 1
+            )
+
+        factors = [mixes(basis, x, count, random) for _ in range(self.degree)]
+        return lambda rows: math.prod(factor(rows) for factor in factors)  # type: ignore[return-value]
 
 
 @register("sigmoid")

@@ -4,8 +4,10 @@ import math
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Unpack
 
+import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
+from scipy import stats
 from torch import Tensor
 
 from kernelbench.kernels.base import Kernel
@@ -15,6 +17,7 @@ from kernelbench.kernels.fields import Alias, Hyperparameter, Setting
 from kernelbench.kernels.markov import Field, Process, Term
 from kernelbench.kernels.matern import matern, matern_and_derivative
 from kernelbench.kernels.parameters import Common
+from kernelbench.kernels.random_functions import RandomFunctions, tail_shares, waves
 from kernelbench.kernels.registry import register
 from kernelbench.kernels.sample import Sample
 from kernelbench.linalg.pairs import Pairs
@@ -61,6 +64,10 @@ class Stationary(Kernel):
         """
         raise NotImplementedError(f"{type(self).__name__} must define profile(self, squared)")
 
+    #: If its spectrum is known: from shares of that, the number of dimensions and a generator, the
+    #: squared frequencies beyond which those shares lie.
+    _squared_frequencies: Any = None
+
     #: A quicker way for the solvers to differentiate ``profile``, if a subclass has one. From the
     #: same argument, it gives the values and a function that multiplies by their derivatives.
     _profile_and_derivative: Any = None
@@ -69,6 +76,8 @@ class Stationary(Kernel):
         super().__init_subclass__()
         if "profile" in vars(cls) and "_profile_and_derivative" not in vars(cls):
             cls._profile_and_derivative = None  # An inherited one would be of another formula.
+        if "profile" in vars(cls) and "_squared_frequencies" not in vars(cls):
+            cls._squared_frequencies = None
 
     def embed(self, x: Rows) -> Rows:
         """The coordinates in which r is the Euclidean distance."""
@@ -106,6 +115,21 @@ class Stationary(Kernel):
 
     def _diagonal(self, x: Rows) -> Tensor:
         return in_torch(self.profile, torch.zeros(len(x), dtype=torch.float64, device=x.device))
+
+    def _random_functions(
+        self, x: Rows, count: int, random: np.random.Generator
+    ) -> RandomFunctions:
+        if self._squared_frequencies is None:
+            return super()._random_functions(x, count, random)
+        (shares, weights), size = tail_shares(count, random), self.embed(x).shape[1]
+        directions = random.standard_normal((size, count))
+        lengths = np.sqrt(self._squared_frequencies(shares, size, random) / (directions**2).sum(0))
+        frequencies = torch.from_numpy(directions * lengths / self.width).to(x.device)
+        return waves(self.embed, frequencies, weights, random)
+
+    @property
+    def has_smooth_draws(self) -> bool:
+        return bool(self.smooth)
 
     @property
     def learns_from_sparse_rows(self) -> bool:
@@ -159,6 +183,11 @@ class _Profile(torch.autograd.Function):
         return torch.autograd.grad(plain, squared, gradient, create_graph=True)[0], None
 
 
+def _matern_frequencies(shares: NDArray, size: int, nu: float) -> NDArray:
+    """Its spectrum is Student's t. The inverse is taken from the near end, which keeps digits."""
+    return size / stats.f.ppf(shares, 2 * nu, size)
+
+
 def lengthscale_per_column() -> Hyperparameter:
     """Declare a lengthscale that, if unset, follows the spread of each column.
 
@@ -205,6 +234,9 @@ class RBF(Stationary):
         values = self.profile(squared.clone() if squared.requires_grad else squared)
         return values, lambda factor: torch.mul(factor, values).mul_(math.log(2))
 
+    def _squared_frequencies(self, shares: NDArray, size: int, random: Any) -> NDArray:
+        return stats.chi2.isf(shares, size)
+
 
 @register("exponential")
 class Exponential(Stationary):
@@ -238,6 +270,9 @@ class Exponential(Stationary):
 
     def _profile_and_derivative(self, squared: Tensor) -> tuple[Tensor, Any]:
         return matern_and_derivative(squared, 0.5)
+
+    def _squared_frequencies(self, shares: NDArray, size: int, random: Any) -> NDArray:
+        return _matern_frequencies(shares, size, 0.5)
 
     def _state_space(self, columns: list[int]) -> list[Term] | None:
         if len(columns) > 1 or self.width != 1 or type(self) is not Exponential:
@@ -286,6 +321,9 @@ class Matern(Stationary):
     def _profile_and_derivative(self, squared: Tensor) -> tuple[Tensor, Any]:
         return matern_and_derivative(squared, self.nu)
 
+    def _squared_frequencies(self, shares: NDArray, size: int, random: Any) -> NDArray:
+        return _matern_frequencies(shares, size, self.nu)
+
 
 @register("rational_quadratic")
 class RationalQuadratic(Stationary):
@@ -319,6 +357,11 @@ class RationalQuadratic(Stationary):
     def profile(self, squared: Tensor) -> Tensor:
         alpha = self.alpha
         return ((squared / alpha).log1p() * (-math.log2(math.e) * alpha)).exp2_()
+
+    def _squared_frequencies(self, shares: NDArray, size: int, random: Any) -> NDArray:
+        """It is a mixture of RBF kernels, whose precisions have a gamma distribution."""
+        alpha = self.alpha.item()
+        return stats.chi2.isf(shares, size) * random.gamma(alpha, 1 / alpha, len(shares))
 
 
 @register("periodic")
@@ -355,4 +398,4 @@ class Periodic(Stationary):
         angle = x[:] * (2 * math.pi / self.period)
         return torch.cat([angle.cos() / self.lengthscale, angle.sin() / self.lengthscale], dim=-1)
 
-    profile = RBF.profile
+    profile, _squared_frequencies = RBF.profile, RBF._squared_frequencies

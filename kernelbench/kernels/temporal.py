@@ -16,6 +16,7 @@ from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.fields import Hyperparameter, Setting
 from kernelbench.kernels.markov import Basis, Field, Process, Term
 from kernelbench.kernels.parameters import Common
+from kernelbench.kernels.random_functions import RandomFunctions, mixes
 from kernelbench.kernels.registry import register
 from kernelbench.kernels.sample import Sample
 from kernelbench.kernels.stationary import lengthscale_per_column
@@ -45,6 +46,10 @@ class _FromOrigin(Kernel):
 
     def _fixed_hyperparameters(self) -> set[str]:
         return super()._fixed_hyperparameters() | {"origin"}
+
+    @property
+    def has_smooth_draws(self) -> bool:
+        return False  # At a distance of 0, autograd takes the slope of |x - y| for 0.
 
 
 @register("wiener")
@@ -143,6 +148,13 @@ class _Harmonics(Kernel):
 
     def _diagonal(self, x: Rows) -> Tensor:
         return self._weights().sum().expand(len(x)).clone()
+
+    def _random_functions(
+        self, x: Rows, count: int, random: np.random.Generator
+    ) -> RandomFunctions:
+        return mixes(
+            lambda rows: self._basis(rows) * self._weights().repeat(2).sqrt(), x, count, random
+        )
 
     def _as_basis(self, columns: list[int], decay: Field | None) -> list[Term] | None:
         if self.raw_period.requires_grad:

@@ -133,48 +133,87 @@ def _step_back(
     return (weight * weight - precision) / 2
 
 
+class _Record(NamedTuple):
+    """What the backward pass needs of each step of one stretch."""
+
+    gains: NDArray
+    errors: NDArray
+    variances: NDArray
+    #: For the gradient in A: the first states' means before the step, and those columns of A P.
+    before: NDArray
+    spread: NDArray
+
+
+@compiled
+def _filter(
+    dynamics: Dynamics,
+    means: NDArray,
+    P: NDArray,
+    H: NDArray,
+    y: NDArray,
+    noise: float,
+    first: int,
+    record: _Record,
+) -> float:
+    """One stretch, from the step ``first``. Returns its log likelihood."""
+    (gains, errors, variances, before, spread), A = record, dynamics.transitions
+    work, value = np.empty((A.shape[1], len(P))), 0.0
+    for place in range(min(len(gains), len(y) - first)):
+        t = first + place
+        gap = dynamics.gap_before[t]
+        _mix_rows(A[gap], P, work)
+        for j in range(A.shape[1]):
+            before[place, j] = means[j, 0]
+            for i in range(len(P)):
+                spread[place, j, i] = P[i, j]
+        _mix_columns(A[gap], P, work)
+        _mix_rows(A[gap], means, work)
+        _disturb(dynamics, gap, P)
+        variance = _observe(means, P, H[t], y[t : t + 1], noise, gains[place], errors[place])
+        variances[place] = variance
+        value -= (math.log(2 * math.pi * variance) + errors[place, 0] ** 2 / variance) / 2
+    return value
+
+
 @compiled
 def likelihood(
-    dynamics: Dynamics, initial: NDArray, H: NDArray, y: NDArray, noise: float
+    dynamics: Dynamics, initial: NDArray, H: NDArray, y: NDArray, noise: float, stretch: int
 ) -> tuple[float, NDArray, NDArray, NDArray, NDArray, float]:
-    """Its logarithm; and its gradient in A, Q, the drifts, the ``initial`` variances, the noise."""
+    """Its logarithm; and its gradient in A, Q, the drifts, the ``initial`` variances, the noise.
+
+    Only one ``stretch`` of steps is recorded at a time. The others are filtered again later.
+    """
     (n, d), m, A = H.shape, dynamics.transitions.shape[1], dynamics.transitions
     means, P, work = np.zeros((d, 1)), np.zeros((d, d)), np.empty((m, d))
     for i in range(d):
         P[i, i] = initial[i]
-    gains, errors, variances = np.empty((n, d)), np.empty((n, 1)), np.empty(n)
-    # The gradient in A needs the first states' means before each step, and those columns of A P.
-    before, spread = np.empty((n, m)), np.empty((n, m, d))
-    value = -n * math.log(2 * math.pi) / 2
-    for t in range(n):
-        gap = dynamics.gap_before[t]
-        _mix_rows(A[gap], P, work)
-        for j in range(m):
-            before[t, j] = means[j, 0]
-            for i in range(d):
-                spread[t, j, i] = P[i, j]
-        _mix_columns(A[gap], P, work)
-        _mix_rows(A[gap], means, work)
-        _disturb(dynamics, gap, P)
-        variances[t] = _observe(means, P, H[t], y[t : t + 1], noise, gains[t], errors[t])
-        value -= (math.log(variances[t]) + errors[t, 0] ** 2 / variances[t]) / 2
+    size = min(n, stretch)
+    gains, errors, variances = np.empty((size, d)), np.empty((size, 1)), np.empty(size)
+    before, spread = np.empty((size, m)), np.empty((size, m, d))
+    record, starts, value = _Record(gains, errors, variances, before, spread), [], 0.0
+    for first in range(0, n, size):
+        starts.append((means.copy(), P.copy()))
+        value += _filter(dynamics, means, P, H, y, noise, first, record)
 
     r, N, w = np.zeros((d, 1)), np.zeros((d, d)), np.empty(d)
     in_A, in_Q, in_drifts, in_noise = np.zeros(A.shape), np.zeros(A.shape), np.zeros(d), 0.0
     backwards = A.transpose(0, 2, 1).copy()
     for t in range(n - 1, -1, -1):
-        gap = dynamics.gap_before[t]
-        in_noise += _step_back(r, N, H[t], gains[t], errors[t], variances[t], w)
+        gap, place = dynamics.gap_before[t], t % size
+        if place == size - 1 and t < n - 1:
+            means, P = starts[t // size]
+            _filter(dynamics, means, P, H, y, noise, t - place, record)
+        in_noise += _step_back(r, N, H[t], gains[place], errors[place], variances[place], w)
         for i in range(m, d):
             in_drifts[i] += (r[i, 0] ** 2 - N[i, i]) / 2 * dynamics.gaps[gap]
         for j in range(m):
-            smoothed = before[t, j]
+            smoothed = before[place, j]
             for k in range(d):
-                smoothed += spread[t, j, k] * r[k, 0]
+                smoothed += spread[place, j, k] * r[k, 0]
             for i in range(m):
                 total = r[i, 0] * smoothed
                 for k in range(d):
-                    total -= N[i, k] * spread[t, j, k]
+                    total -= N[i, k] * spread[place, j, k]
                 in_A[gap, i, j] += total
                 in_Q[gap, i, j] += (r[i, 0] * r[j, 0] - N[i, j]) / 2
         _mix_rows(backwards[gap], r, work)

@@ -143,7 +143,7 @@ def backtest(result: Any, models: Any = None, ax: Axes | None = None) -> Axes:
     """
     ax = style.axes(ax)
     for position, (number, name, rows) in enumerate(_each(result, models)):
-        rows = rows[rows["series"] == rows["series"].iloc[0]] if "series" in rows else rows
+        rows = rows[pd.factorize(rows["series"])[0] == 0] if "series" in rows else rows
         if not position:
             ax.plot(
                 style.time_axis(ax, rows["time"]),

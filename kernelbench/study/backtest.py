@@ -50,7 +50,7 @@ def backtest(
     season : period, optional
         For the seasonal naive baseline and MASE. By default the first period that a forecaster
         finds before each origin; with none, that baseline is the naive one.
-    by : array-like of shape (n_times,), optional
+    by : array-like or DataFrame of n_times rows, optional
         Each row's series, if there are many. Models are then ranked by MASE, and ``folds`` has a
         row for each series. One that fails is named in the notes.
     n_jobs : int, optional
@@ -92,15 +92,18 @@ def _pooled(
     notes: list[str],
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Series are independent of one another, so each takes the place of a fold."""
-    if np.shape(by) != series.values.shape:
+    labels = pd.DataFrame(by if isinstance(by, pd.DataFrame) else np.asarray(by))
+    if len(labels) != len(series.values):
         raise ValueError(f"by must have one label for each of {len(series.values)} rows")
-    positions = many.rows_by_label(pd.DataFrame({"series": np.asarray(by)}))
-    jobs = {label: (models, series.subset(own), *options) for (label,), own in positions.items()}
+    positions = many.rows_by_label(labels)
+    jobs = {label: (models, series.subset(own), *options) for label, own in positions.items()}
     results, failures = many.run_each(_one, jobs, n_jobs)
     notes += [f"Pooled over {len(results):,} series.", *many.describe(failures)]
     folds, predictions = [], []
     for number, (label, (scores, rows)) in enumerate(results.items()):
-        predictions.append(rows.assign(series=label, row=positions[label,][rows["row"]]))
+        predictions.append(
+            rows.assign(series=[label] * len(rows), row=positions[label][rows["row"]])
+        )
         for name, own in scores.groupby("model", sort=False):
             means = own.drop(columns=["model", "fold", "hyperparameters"]).mean().to_dict()
             chosen = {"hyperparameters": own["hyperparameters"].iloc[-1]}

@@ -74,11 +74,10 @@ def forecast(
     if not by:
         return _forecast_one(table, *options)
     positions = many.rows_by_label(table[by])
-    labels = {key[0] if len(by) == 1 else key: key for key in positions}
-    jobs = {label: (table.iloc[positions[key]], *options) for label, key in labels.items()}
+    jobs = {label: (table.iloc[rows], *options) for label, rows in positions.items()}
     results, failures = many.run_each(_forecast_one, jobs, n_jobs)
     rows = pd.concat(results.values(), ignore_index=True)
-    firsts = [positions[labels[label]][0] for label in results for _ in range(horizon)]
+    firsts = [positions[label][0] for label in results for _ in range(horizon)]
     rows = pd.concat([table[by].iloc[firsts].reset_index(drop=True), rows], axis=1)
     rows.attrs = {"failures": failures, "notes": many.describe(failures)}
     return rows
@@ -99,9 +98,8 @@ def series_table(
     if others.columns.empty:
         raise ValueError(f"There is no column of times beside {target!r}; use --time and --target")
     clock = _clock(others, time)
-    if not by:
-        _refuse_several_series(others.drop(columns=clock.columns), clock.dates)
     name, rows = str(clock.dates.name), table[by].assign(**{"\0": clock.dates})
+    _refuse_several_series(others.drop(columns=clock.columns), rows, by)
     if time is None and not by and len(rows.drop_duplicates()) < len(rows) / 2:
         raise ValueError(
             f"Most values of {name!r} repeat, so it may be only a part of the time. Put the whole "
@@ -155,9 +153,9 @@ def _clock(others: pd.DataFrame, time: str | None) -> time_columns.Times:
     return time_columns.find_dates(others[[name]]) or time_columns.Times([name], others[name])
 
 
-def _refuse_several_series(others: pd.DataFrame, times: pd.Series) -> None:
+def _refuse_several_series(others: pd.DataFrame, keys: pd.DataFrame, by: list[str]) -> None:
     """Times that repeat only across some column's values are not replicates."""
-    if not times.duplicated().any():
+    if not keys.duplicated().any():
         return
     labels = [
         name
@@ -166,10 +164,11 @@ def _refuse_several_series(others: pd.DataFrame, times: pd.Series) -> None:
         and (frames.is_text(column) or not (column.dropna() % 1).any())
     ]
     for names in [*([name] for name in labels), labels]:
-        if names and not others[names].assign(**{"\0": times}).duplicated().any():
-            options = " ".join(f"--by {name}" for name in names)
+        if names and not others[names].join(keys).duplicated().any():
+            whole = [*by, *names]
+            options = " ".join(f"--by {name}" for name in whole)
             raise ValueError(
                 f"Each time comes once for each {' and '.join(map(repr, names))}, so these are "
-                f"several series: use {options} (by={names if len(names) > 1 else names[0]!r}), "
+                f"several series: use {options} (by={whole if len(whole) > 1 else whole[0]!r}), "
                 "or drop that column to pool them"
             )

@@ -23,11 +23,14 @@ def parallel(n_jobs: int | None, prefer: str) -> joblib.Parallel:
     return joblib.Parallel(n_jobs, prefer=prefer, batch_size=1, return_as="generator_unordered")
 
 
-def rows_by_label(labels: pd.DataFrame) -> dict[tuple, NDArray]:
+def rows_by_label(labels: pd.DataFrame) -> dict[Hashable, NDArray]:
     """In the order of first appearance. A missing label is one like any other."""
     numbers = labels.groupby(list(labels), sort=False, dropna=False, observed=True).ngroup()
     positions = numbers.groupby(numbers.to_numpy()).indices.values()
-    return {tuple(labels.iloc[rows[0]]): rows for rows in positions}
+    keys = (
+        labels.iloc[:, 0].tolist() if labels.shape[1] == 1 else list(labels.itertuples(False, None))
+    )
+    return {keys[rows[0]]: rows for rows in positions}
 
 
 def run_each(

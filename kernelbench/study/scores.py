@@ -188,5 +188,7 @@ def _interval(middle: float, low: float, high: float) -> list[str]:
 
 
 def _plain(value: Any) -> Any:
-    text = json.dumps(value, default=lambda item: item.item())
+    text = json.dumps(
+        value, default=lambda item: item.item() if hasattr(item, "item") else str(item)
+    )
     return json.loads(text, parse_constant=lambda _: None)

@@ -343,6 +343,61 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         (found,) = self._by_target(lambda fit: [fit.mixture.draws(x, count, random)])
         return np.moveaxis(found, 1, -1)
 
+    def sample_functions(
+        self, n_samples: int = 1, random_state: Any = None
+    ) -> Callable[[Any], NDArray]:
+        """Draw functions from the posterior, which can be evaluated anywhere and repeatedly.
+
+        They take time linear in the rows. Unlike ``sample_y`` they are approximate: their mean and
+        covariance are the posterior's, but their distribution is not quite Gaussian.
+
+        Parameters
+        ----------
+        n_samples : int, default 1
+        random_state : int or Generator, optional
+
+        Returns
+        -------
+        callable
+            From X to what ``sample_y`` would give, with the same draws at every call.
+        """
+        count, random = validation.count("n_samples", n_samples), validation.generator(random_state)
+        with for_factorising(len(self._posteriors()[0].centres)):
+            each = [fit.mixture.functions(count, random) for fit in self.fits_]
+        fitted = copy.copy(self)  # A later fit must not change how X is read.
+
+        def functions(X: Any) -> NDArray:
+            x = fitted._new_rows(X)
+            values = [own(x).numpy(force=True) for own in each]
+            return values[0] if len(values) == 1 else np.stack(values, 1)
+
+        return functions
+
+    def predict_gradient(self, X: Any, return_std: bool = False) -> Any:
+        """Give the posterior mean of the function's gradient, in units of y for each unit of X.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or sparse matrix of shape (n_rows, n_columns)
+        return_std : bool, default False
+
+        Returns
+        -------
+        mean : ndarray of shape (n_rows, n_columns)
+            NaN in a column of text. Several targets add a last axis.
+        std : ndarray of the same shape
+            Only with ``return_std``.
+        """
+        x = self._new_rows(X)[ALL]
+        with torch.inference_mode(False):
+            mean, variance = self._by_target(
+                lambda fit: fit.mixture.gradient(x.clone(), return_std)
+            )
+        for column, levels in enumerate(validation.levels_of(self) or ()):
+            if levels:
+                mean[:, column] = variance[:, column] = np.nan
+        return (mean, np.sqrt(variance)) if return_std else mean
+
     def leave_one_out(self) -> tuple[NDArray, NDArray]:
         """Predict each training observation from all the others, in closed form.
 

@@ -30,14 +30,15 @@ def following(index: pd.Index, count: int) -> pd.Index:
     if isinstance(past, pd.PeriodIndex):
         stamps = following(pd.DatetimeIndex(past.to_timestamp(), freq=None), count)
         return stamps.to_period(past.freq)
-    if past.freq is not None:
+    if isinstance(past.freq, offsets.Tick) and past.freq.nanos < 24 * 3600 * 10**9:
         return pd.date_range(past[-1], periods=count + 1, freq=past.freq, name=index.name)[1:]
     local = times.on_local_clock(past)
-    if (rule := _monthly_rule(local)) is not None:
+    if past.freq is not None:
+        found = pd.date_range(local[-1], periods=count + 1, freq=past.freq)[1:]
+    elif (rule := _monthly_rule(local)) is not None:
         found = _by_month(local, rule, count)
-    elif all(day in (1, 15) for day in local.day) or _is_twice_monthly(local):
-        kind = offsets.SemiMonthBegin if 1 in local.day else offsets.SemiMonthEnd
-        found = pd.date_range(local[-1], periods=count + 1, freq=kind())[1:]
+    elif days := _days_of_month(local):
+        found = _by_days_of_month(local, days, count)
     else:
         return _on_grid(past, count).rename(index.name)
     return _in_zone(found, past.tz).as_unit(past.unit).rename(index.name)
@@ -83,8 +84,18 @@ def _rules(local: pd.DatetimeIndex) -> Iterator[_Rule]:
         yield from (on_weekday(start, mask, "backward") for start in (31, int(day)))
 
 
-def _is_twice_monthly(local: pd.DatetimeIndex) -> bool:
-    return bool(((local.day == 15) | local.is_month_end).all())
+def _days_of_month(local: pd.DatetimeIndex) -> list[int]:
+    """If the times keep to a few, such as the 5th and the 20th. A month's last counts as 31."""
+    days = np.unique(np.where(local.is_month_end, 31, local.day)).tolist()
+    is_daily = local.normalize().is_unique
+    return days if is_daily and len(days) <= min(4, len(local) / 2.5) else []
+
+
+def _by_days_of_month(local: pd.DatetimeIndex, days: list[int], count: int) -> pd.DatetimeIndex:
+    last = local[-1].normalize()
+    grid = pd.date_range(last, periods=62 * count)[1:]
+    found = grid[np.isin(np.where(grid.is_month_end, 31, grid.day), days)]
+    return found[:count] + (local[-1] - last)
 
 
 def _by_month(local: pd.DatetimeIndex, rule: _Rule, count: int) -> pd.DatetimeIndex:

@@ -49,7 +49,7 @@ class LaggedSVR(BaseEstimator):
         self.floor = floor
 
     def fit(self, t: Any, y: Any, X: Any = None) -> Self:
-        """Fit the series. Rows with NaN are skipped.
+        """Fit the series. Rows with NaN are skipped, and those at one time are averaged.
 
         Parameters
         ----------
@@ -64,6 +64,7 @@ class LaggedSVR(BaseEstimator):
         self
         """
         series = Series.of(t, y, X)
+        series = series.subset(series.observed()).averaged()
         rows = series.observed()[-_MOST_ROWS:]
         when, values = series.times[rows], series.values[rows]
         self.floor_, self.times_ = floor_of(self.floor, values), series.index[rows]

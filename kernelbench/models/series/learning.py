@@ -27,6 +27,8 @@ from kernelbench.solvers.gp.state_space.evidence import FilteredEvidence
 from kernelbench.solvers.gp.state_space.system import System
 
 _MAX_ITER, _MOST_FOUND = 200, 3
+#: On a long series, one scale's mode is near enough to another's for this many iterations to do.
+_FEW_ITER = 8
 #: The draws, over all scales. A long series has fewer, as they cost more and matter less: no more
 #: than ``_WORK`` over its rows times its states squared.
 _DRAWS, _FEWEST_DRAWS, _WORK = 32, 4, 1e8
@@ -58,7 +60,7 @@ class _Learner:
         self.kernel.double()
         self.system = System(self.kernel, self.x)
         size = self.system.layout.n_states
-        memory.require(48 * len(y) * size, f"A forecaster with {size} states on {len(y):,} rows")
+        memory.require(24 * len(y) * size, f"A forecaster with {size} states on {len(y):,} rows")
         self._adjustment = periods.Adjustment(design.seasons, design.clock, index, covariates)
         self._evidence = FilteredEvidence(self.system, self.system.steps(self.x, 0.0))
         noise = ConstantNoise(math.exp(design.priors["noise"].centre), learned=True)
@@ -67,10 +69,10 @@ class _Learner:
         spreads = np.array([design.priors[name].spread for name in self._learned])
         self._posterior = LogPosterior(self._objective, spreads)
 
-    def mode(self, scale: Scale, start: NDArray | None = None) -> _Mode:
+    def mode(self, scale: Scale, start: NDArray | None = None, max_iter: int = _MAX_ITER) -> _Mode:
         self._use(scale := scale.standardised(self._y, self._adjustment.changes))
         random, start = np.random.default_rng(0), self._first_start() if start is None else start
-        point, history = learn(self._posterior, [], _MAX_ITER, False, 0, random, start)
+        point, history = learn(self._posterior, [], max_iter, False, 0, random, start)
         return _Mode(scale, point, max(value for _, value in history) + scale.log_jacobian(self._y))
 
     def draws(self, mode: _Mode, count: int, random: np.random.Generator) -> list[NDArray]:
@@ -118,11 +120,12 @@ def fit(
             break
         learner, last = richer, mode
 
-    modes = [*(learner.mode(scale, last.point) for scale in scales[:-1]), last]
+    total = min(_DRAWS, _WORK / len(y) / learner.system.layout.n_states**2)
+    max_iter = _MAX_ITER if total >= _FEWEST_DRAWS else _FEW_ITER
+    modes = [*(learner.mode(scale, last.point, max_iter) for scale in scales[:-1]), last]
     # No scale is the true one, so a difference between two varies by about √n.
     scores = [_SHARPNESS * mode.log_density / math.sqrt(len(y)) for mode in modes]
     shares = softmax(scores + np.log([POWERS[scale.power] for scale in scales]))
-    total = min(_DRAWS, _WORK / len(y) / learner.system.layout.n_states**2)
     random, logs, scale_of_draw, weights = np.random.default_rng(0), [], [], []
     for number, (mode, share) in enumerate(zip(modes, shares, strict=True)):
         if share * _DRAWS < 1:

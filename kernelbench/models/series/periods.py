@@ -1,6 +1,6 @@
 """A series' cycles, and how many harmonics each needs. Times are sorted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from scipy.optimize import minimize_scalar
 from scipy.signal import find_peaks
 
 from kernelbench.kernels.periodogram import periodogram
+from kernelbench.linalg.tiles import spans
 from kernelbench.models.series import times
 from kernelbench.models.series.clock import Clock
 from kernelbench.models.series.times import CALENDAR
@@ -28,6 +29,7 @@ _NAMES = {
 _FEWEST_HARMONICS, _MOST_HARMONICS = 6, 200
 #: A harmonic beyond the fewest must have this many times the power between the harmonics.
 _NEEDED_POWER = 2.0
+_BLOCK_ROWS = 10_000
 
 
 class Season(NamedTuple):
@@ -48,19 +50,28 @@ class Adjustment:
     def __init__(
         self, seasons: list[Season], clock: Clock, index: pd.Index, covariates: NDArray
     ) -> None:
-        waves = [_waves(clock.phase(index, season.period), season.harmonics) for season in seasons]
-        self._known = np.column_stack([*waves, covariates])
-        self._changes = np.diff(self._known, axis=0)
-        self._inverse, self._rank = pinvh(
-            self._changes.T @ self._changes, rtol=1e-9, return_rank=True
-        )
+        self._waves = [(clock.phase(index, season.period), season.harmonics) for season in seasons]
+        self._covariates = covariates
+        products = sum(changes.T @ changes for _, changes in self._blocks())
+        self._inverse, self._rank = pinvh(products, rtol=1e-9, return_rank=True)
 
     def __call__(self, z: NDArray) -> NDArray:
-        return z - self._known @ (self._inverse @ (self._changes.T @ np.diff(z)))
+        """It keeps its first value."""
+        steps = np.diff(z)
+        weights = self._inverse @ sum(steps[rows] @ changes for rows, changes in self._blocks())
+        explained = np.concatenate([changes @ weights for _, changes in self._blocks()])
+        return z - np.append(0, explained.cumsum())
+
+    def _blocks(self) -> Iterator[tuple[slice, NDArray]]:
+        """The differences of the seasons' waves and of the covariates, some rows at a time."""
+        for rows in spans(len(self._covariates) - 1, _BLOCK_ROWS):
+            wider = slice(rows.start, rows.stop + 1)
+            waves = [_waves(phase[wider], count) for phase, count in self._waves]
+            yield rows, np.diff(np.column_stack([*waves, self._covariates[wider]]), axis=0)
 
     def changes(self, z: NDArray) -> NDArray:
         """Those that are left, scaled up for what the fit took; or all, if it took most."""
-        left = 1 - self._rank / len(self._changes)
+        left = 1 - self._rank / (len(z) - 1)
         return np.diff(self(z)) / np.sqrt(left) if left > 0.4 else np.diff(z)
 
 

@@ -143,6 +143,12 @@ class Series:
     def subset(self, rows: NDArray) -> "Series":
         return Series(self.index[rows], self.values[rows], self.covariates[rows], self.name)
 
+    def averaged(self) -> "Series":
+        """With one row for each time."""
+        _, first, labels = np.unique(self.times, return_index=True, return_inverse=True)
+        means = pd.DataFrame(np.c_[self.values, self.covariates]).groupby(labels).mean().to_numpy()
+        return Series(self.index[first], means[:, 0], means[:, 1:], self.name)
+
     def observed(self) -> NDArray:
         """The rows with nothing missing, in time order."""
         rows = np.flatnonzero(~np.isnan(self.values) & ~np.isnan(self.covariates).any(1))
@@ -152,6 +158,9 @@ class Series:
 def as_covariates(X: Any, n_rows: int) -> NDArray:
     if X is None:
         return np.zeros((n_rows, 0))
+    for name, column in X.items() if isinstance(X, pd.DataFrame) else ():
+        if pd.api.types.infer_dtype(column) in ("string", "categorical"):
+            raise ValueError(f"The covariate {name!r} is text; give each level a column of 0 and 1")
     X = _numbers_or_gaps(X, "X")
     if len(X) != n_rows:
         raise ValueError(f"X has {len(X)} rows, but there are {n_rows} times")

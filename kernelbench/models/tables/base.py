@@ -131,6 +131,8 @@ class TableModel(BaseEstimator):
         """By name if both the fit and X have names, and otherwise by position."""
         check_is_fitted(self)
         frames.refuse_flat(X)
+        if isinstance(X, pd.Series) and set(self.encoder_.inputs_) <= set(X.index):
+            X = X.to_frame().T  # One row.
         table, names = frames.as_table(X), validation.column_names(self)
         is_complete = set(self.encoder_.inputs_) <= set(table)
         if not (frames.has_names(X) and (names is not None or is_complete)):

@@ -17,6 +17,7 @@ _DATE_NAMES = ("date", "datetime", "timestamp")
 _STEP_NAME = re.compile(r"(?i)t|time|step|period|year|month|week|day|hour")
 #: With fewer distinct inputs than this, a test fold would be one setting or none.
 _ENOUGH_DISTINCT = 10
+_MOST_UNDATED = 0.1
 
 
 def find_clock(table: pd.DataFrame, time: Any) -> Times | None:
@@ -28,7 +29,8 @@ def find_clock(table: pd.DataFrame, time: Any) -> Times | None:
         if is_text(table[time]) and not getattr(table[time].dtype, "ordered", False):
             raise ValueError(f"{time!r} is text, which has no order in time; give dates or numbers")
         return Times([time], table[time])
-    if found := find_dates(table):
+    # A date that many rows lack, such as that of a last complaint, is not when they were seen.
+    if found := find_dates(table.loc[:, table.isna().mean() <= _MOST_UNDATED]):
         return found
     for name in table:
         if name.lower() in _DATE_NAMES and is_numeric_dtype(table[name]):

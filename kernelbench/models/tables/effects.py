@@ -30,7 +30,9 @@ class Slices:
     def named(self, columns: Any) -> list[str]:
         """From names or positions."""
         given: Any = [columns] if np.isscalar(columns) else columns
-        names = [self.table.columns[c] if isinstance(c, int | np.integer) else c for c in given]
+        names = [
+            self.table.columns[c] if isinstance(c, int | np.integer) else str(c) for c in given
+        ]
         frames.require_columns(self.table, names)
         return names
 

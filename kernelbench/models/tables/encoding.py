@@ -56,6 +56,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         ]
         spans = {name: X[name].max() - X[name].min() for name in self.of_kind("date")}
         self.seasonal_ = [name for name, span in spans.items() if span.days >= 2 * YEAR]
+        self.zoned_ = [name for name in spans if X[name].dt.tz is not None]
         parts = self._parts(X)
         self.outputs_ = [name for names, _ in parts for name in names]
         self.sources_ = np.repeat(np.arange(len(parts)), [len(names) for names, _ in parts])
@@ -116,7 +117,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             if levels is not None:
                 parts.append(_indicators(name, table[name], levels[:_MOST_LEVELS]))
             elif kind == "date":
-                parts.append(_days(name, table[name], name in self.seasonal_))
+                parts.append(_days(name, table[name], name in self.seasonal_, name in self.zoned_))
             elif kind == "smiles":
                 parts.append(_molecules(name, table[name]))
             else:
@@ -161,8 +162,11 @@ def _indicators(name: str, column: pd.Series, levels: list[str]) -> tuple[list[s
     return [f"{name}={level}" for level in levels], positions[:, None] == np.arange(len(levels))
 
 
-def _days(name: str, column: pd.Series, seasonal: bool) -> tuple[list[str], NDArray]:
-    days = as_numbers(pd.DatetimeIndex(frames.as_dates(name, column)))
+def _days(name: str, column: pd.Series, seasonal: bool, zoned: bool) -> tuple[list[str], NDArray]:
+    dates = pd.DatetimeIndex(frames.as_dates(name, column))
+    if dates.notna().any() and (dates.tz is not None) != zoned:
+        raise ValueError(f"{name!r} must have a time zone if, and only if, it had one in the fit")
+    days = as_numbers(dates)
     if not seasonal:
         return [name], days
     angle = 2 * np.pi * days / YEAR

@@ -1,6 +1,7 @@
 """Whatever users pass as a table, as a DataFrame whose columns are numbers, dates or text."""
 
 import difflib
+import re
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any
@@ -14,6 +15,7 @@ from kernelbench.data.cells import Column, Conventions
 from kernelbench.data.dates import is_date
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
+_TRUTHS = {"true": True, "false": False}
 
 
 def has_names(X: Any) -> bool:
@@ -72,8 +74,10 @@ def _typed(name: str, column: pd.Series) -> pd.Series:
 
 
 def as_numbers(name: str, column: pd.Series) -> pd.Series:
-    if column.dtype.kind == "m":
-        return column.dt.total_seconds()
+    if infer_dtype(column) in ("timedelta", "timedelta64"):
+        return pd.to_timedelta(column).dt.total_seconds()
+    if is_text(column):  # Files spell a column of True and False as text.
+        column = column.astype(object).map(lambda cell: _TRUTHS.get(str(cell).lower(), cell))
     numbers = pd.to_numeric(column.astype(object) if column.dtype.kind == "M" else column, "coerce")
     if (is_bad := numbers.isna() & column.notna()).any():
         raise ValueError(
@@ -96,11 +100,11 @@ def as_dates(name: str, column: pd.Series) -> pd.Series:
 
 
 def as_text(column: pd.Series) -> pd.Series:
-    """A level that one file read as 1.0 is the same as another's "1". Gaps are None."""
+    """The level 1.0 is the same as "1", and "TRUE" as True. Gaps are None."""
 
     def spelled(value: Any) -> str:
         is_whole = isinstance(value, Real) and not isinstance(value, bool) and value % 1 == 0
-        return f"{value:.0f}" if is_whole else str(value)
+        return f"{value:.0f}" if is_whole else str(_TRUTHS.get(str(value).lower(), value))
 
     positions, values = pd.factorize(column)
     texts = np.array([*map(spelled, values), None], object)
@@ -127,6 +131,8 @@ def require_columns(table: pd.DataFrame, names: Sequence[str]) -> None:
         spare = [name for name in table if name not in names]
         close = difflib.get_close_matches(missing[0], spare, 1)
         hint = f"; is {close[0]!r} meant for {missing[0]!r}?" if close else ""
+        if re.fullmatch(r"column \d+", missing[0]):
+            hint = "; without names, the columns must be in the places that they had in the fit"
         listed = ", ".join(map(repr, missing[:8])) + ", ..." * (len(missing) > 8)
         raise ValueError(f"The table has no column {listed}{hint}")
 

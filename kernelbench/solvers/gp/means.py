@@ -163,8 +163,10 @@ def _of_parameters(mean: Mean, x: Rows) -> tuple[Callable[[NDArray], Tensor], in
     probe = copy.deepcopy(mean)
 
     def at(values: NDArray) -> Tensor:
-        _assign(_unheld(probe), torch.from_numpy(values))
-        return evaluate(probe, x).clone()
+        # A gradient in x reads the parameters later, so they must not be set again before then.
+        own = copy.deepcopy(mean) if getattr(x, "requires_grad", False) else probe
+        _assign(_unheld(own), torch.from_numpy(values))
+        return evaluate(own, x).clone()
 
     return at, sum(raw.numel() for raw in _unheld(mean))
 

@@ -17,6 +17,8 @@ from torch import Tensor
 from kernelbench import progress
 from kernelbench.linalg.rows import Rows, take_rows
 from kernelbench.linalg.tiles import spans
+from kernelbench.solvers.gp import derivatives
+from kernelbench.solvers.gp.functions import Functions, posterior_draws
 from kernelbench.solvers.gp.posterior import Factors, Posterior, Predictive
 from kernelbench.solvers.gp.sampling import TEMPERING
 from kernelbench.solvers.gp.warps import Warp
@@ -110,8 +112,37 @@ class Mixture:
         draws = self.posteriors[0].weights.new_empty(len(x), count)
         for number, (posterior, each) in enumerate(self._components()):
             if len(own := np.flatnonzero(chosen == number)):
-                draws[:, own] = self._to_target(posterior, each.draws(x, len(own), random))
+                draws[:, own] = self._link(posterior).inverse(each.draws(x, len(own), random))
         return draws
+
+    def functions(self, count: int, random: np.random.Generator) -> Functions:
+        """Each is from one component."""
+        chosen, groups = random.integers(len(self.posteriors), size=count), []
+        for number, each in enumerate(self.posteriors):
+            if len(own := np.flatnonzero(chosen == number)):
+                draws = posterior_draws(
+                    each, self._factors(each), self.uncertain_mean, len(own), random
+                )
+                groups.append((each, own, draws))
+
+        @torch.no_grad()
+        def evaluate(x: Rows) -> Tensor:
+            values = self.posteriors[0].weights.new_empty(len(x), count)
+            for rows in spans(len(x), 1 + _BATCH_ENTRIES // (count + x.shape[1])):
+                for posterior, own, draws in groups:
+                    values[rows, own] = self._link(posterior).inverse(draws(take_rows(x, rows)))
+            return values
+
+        return evaluate
+
+    @torch.no_grad()
+    def gradient(self, x: Tensor, with_variances: bool) -> tuple[Tensor, Tensor]:
+        """The means and variances of the derivatives, each of the shape of x."""
+        derivatives.require_derivative(self.posteriors[0].gp.kernel, with_variances)
+        return _pooled(
+            derivatives.moments(each, x, self._link(posterior), with_variances)
+            for posterior, each in self._components()
+        )
 
     @torch.no_grad()
     def terms(self, x: Rows, with_variances: bool) -> tuple[Tensor, Tensor]:
@@ -164,8 +195,9 @@ class Mixture:
         covariance.diagonal().add_(noise(posterior))
         return posterior.gp.warp.covariance(mean, covariance)
 
-    def _to_target(self, posterior: Posterior, draws: Tensor) -> Tensor:
-        return posterior.gp.warp.inverse(draws)
+    def _link(self, posterior: Posterior) -> Warp:
+        """Whose inverse takes f to the units of y."""
+        return posterior.gp.warp
 
     def _left_out(self, posterior: Any) -> tuple[Tensor, Tensor, Noise]:
         """Each row's normal given the others, and the noise that it still lacks."""

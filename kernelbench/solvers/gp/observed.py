@@ -96,9 +96,9 @@ class ObservedMixture(Mixture):
         covariance.diagonal().copy_(variance)
         return covariance
 
-    def _to_target(self, posterior: Posterior, draws: Tensor) -> Tensor:
+    def _link(self, posterior: Posterior) -> Warp:
         likelihood: Any = posterior.gp.likelihood
-        return likelihood.link().inverse(draws)
+        return likelihood.link()
 
     def _left_out(self, posterior: Any) -> tuple[Tensor, Tensor, Noise]:
         mean, variance, _ = super()._left_out(posterior)

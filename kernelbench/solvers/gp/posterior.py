@@ -132,14 +132,17 @@ class Predictive:
         return means.evaluate(self.prior_mean, x).clone()
 
     def _corrections(
-        self, factors: Factors, x: Rows, cross: Tensor
+        self, factors: Factors, x: Rows, cross: Tensor, basis: Tensor | None = None
     ) -> Iterator[tuple[int, Tensor]]:
-        """Each R for which ±RRᵀ corrects the prior covariance. ``cross`` is overwritten."""
+        """Each R for which ±RRᵀ corrects the prior covariance. ``cross`` is overwritten.
+
+        ``basis`` takes the place of the mean's basis at x.
+        """
         if self.uncertain_mean and len(factors.basis_precision):
             # The part of the mean's basis at x that the kernel does not account for.
             unexplained = -cross @ factors.basis_weights
             if self.prior_mean is not None:
-                unexplained += factors.mean_fit.basis_at(x)
+                unexplained += factors.mean_fit.basis_at(x) if basis is None else basis
             yield 1, cholesky.whiten(torch.linalg.cholesky(factors.basis_precision), unexplained)
         for sign, triangle in factors.triangles:
             yield sign, cholesky.whiten(triangle, cross)

@@ -65,7 +65,13 @@ def dynamics(
 
 @compiled
 def likelihood(
-    layout: Layout, values: NDArray, gaps: NDArray, gap_before: NDArray, H: NDArray, y: NDArray
+    layout: Layout,
+    values: NDArray,
+    gaps: NDArray,
+    gap_before: NDArray,
+    H: NDArray,
+    y: NDArray,
+    stretch: int,
 ) -> tuple[float, NDArray]:
     """Its logarithm, and the gradient in the logarithms of ``values``.
 
@@ -74,7 +80,7 @@ def likelihood(
     count, block = len(layout.processes), np.empty((4, 2, 2))
     model, initial = dynamics(layout, values[:count], values[count:], gaps, gap_before)
     value, in_A, in_Q, in_drifts, in_initial, in_noise = kalman.likelihood(
-        model, initial, H, y, values[-1]
+        model, initial, H, y, values[-1], stretch
     )
     gradient = np.zeros(len(values))
     for copy, process in enumerate(layout.processes):

@@ -9,7 +9,11 @@ from numpy.typing import NDArray
 from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.markov import Basis, Field, Term
 from kernelbench.linalg import kalman
+from kernelbench.linalg.tiles import spans
 from kernelbench.solvers.gp.state_space import processes
+
+#: How many numbers are held for a stretch of rows, beside H.
+WORK_ENTRIES = 2**22
 
 
 class Steps(NamedTuple):
@@ -49,7 +53,8 @@ class System:
         """``x`` is in time order, and the state is known at the time ``start``."""
         H = np.zeros((len(x), self.layout.n_states))
         for basis, states in self._bases:
-            H[:, states] = _functions(basis, x)
+            for rows in spans(len(x), self._rows_at_once):
+                H[rows, states] = _functions(basis, x[rows])
         gaps, gap_before = np.unique(np.diff(x[:, self.column], prepend=start), return_inverse=True)
         return Steps(gaps, gap_before, H)
 
@@ -57,7 +62,7 @@ class System:
         """Its logarithm, and the gradient in ``logs``."""
         decays = np.exp(logs)
         values = np.exp(self._products.dot(logs) - self._falls.dot(decays))
-        value, gradient = processes.likelihood(self.layout, values, *steps, y)
+        value, gradient = processes.likelihood(self.layout, values, *steps, y, self._rows_at_once)
         return value, gradient.dot(self._products) - gradient.dot(self._falls) * decays
 
     def dynamics(self, logs: NDArray, steps: Steps) -> tuple[kalman.Dynamics, NDArray]:
@@ -65,6 +70,10 @@ class System:
         values = np.exp(self._products.dot(logs) - self._falls.dot(np.exp(logs)))
         count = len(self.layout.processes)
         return processes.dynamics(self.layout, values[:count], values[count:], *steps[:2])
+
+    @property
+    def _rows_at_once(self) -> int:
+        return 1 + WORK_ENTRIES // (self.layout.n_states * (1 + self.layout.n_moving))
 
     def _lay_out(self, terms: list[Term], widths: list[int]) -> None:
         """Terms that only drift share their states, if they have the same basis."""
