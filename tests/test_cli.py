@@ -137,11 +137,11 @@ def test_from_a_csv_with_text_and_gaps_to_predictions_in_a_new_process(folder):
     assert (
         main(["compare", "field.csv", "--missing", "-999", "--folds", "2", "--save", "m.kb"]) == 0
     )
-    (folder / "new.csv").write_text("plot,rain,site\n007,1.5,2\n008,-999,1\n009,30,1\n")
+    (folder / "new.csv").write_text("plot,Rain,site\n007,1.5,2\n008,-999,1\n009,30,1\n")
     command = [sys.executable, "-m", "kernelbench", "predict", "m.kb", "new.csv"]
     run = subprocess.run(command, capture_output=True, text=True, check=True)
     table = pd.read_csv(io.StringIO(run.stdout), dtype={"plot": str})
-    assert list(table) == ["plot", "rain", "site", "prediction", "lower", "upper", "outside"]
+    assert list(table) == ["plot", "Rain", "site", "prediction", "lower", "upper", "outside"]
     assert table["plot"].tolist() == ["007", "008", "009"]
     assert table["lower"][0] < 3 + np.sin(1.5) < table["upper"][0] < table["lower"][0] + 3
     assert table["outside"].notna().tolist() == [False, False, True]
@@ -163,7 +163,7 @@ def test_a_code_for_a_gap_must_be_settled_and_no_file_is_lost(capsys, folder):
     assert "no column 'site', 'rain'" in capsys.readouterr().err
 
 
-@pytest.mark.filterwarnings("always:Row 1", "always:2 of 3 rows")
+@pytest.mark.filterwarnings("always:Row 1", r"always:\d of 3 rows")
 def test_molecules_are_classified_with_no_code(capsys, folder):
     rings = ["c1ccccc1", "C1CC1", "C1CCC1", "C1CCCC1"]
     rows = [f"{r}{'C' * n}{end},{end}" for r in rings for n in range(1, 5) for end in "ON"]

@@ -67,8 +67,10 @@ def test_new_rows_are_matched_by_name_and_flagged(plots):
     with pytest.warns(UserWarning, match="2 of 3 rows lie outside"):
         lower, upper = model.predict_interval(new)
     assert (np.diff(upper - lower) > 0).all()
-    with pytest.raises(ValueError, match="no column 'water'; is 'Water' meant"):
-        model.predict(new.rename(columns={"water": "Water"}))
+    with pytest.raises(ValueError, match="no column 'water'; is 'waters' meant"):
+        model.predict(new.rename(columns={"water": "waters"}))
+    assert_array_equal(model.predict(new.rename(columns=str.upper)), model.predict(new))
+    assert model.outside(new.assign(water=np.nan, noise=np.nan))[0] == "water has no usable value"
     with pytest.raises(ValueError, match=r"'water' should hold numbers, but row 1 .* 'wet'"):
         model.predict(new.assign(water=[1, "wet", 2]))
 

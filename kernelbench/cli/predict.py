@@ -64,16 +64,19 @@ def predict(
 
 def _read(model: Any, data: str, given: dict[str, Any]) -> tuple["pd.DataFrame", "pd.DataFrame"]:
     """The file's cells as they were written, and the model's inputs as it needs them."""
-    from kernelbench.models.tables.frames import require_columns
+    from kernelbench.models.tables.frames import require_columns, respelled
 
     if not Path(data).expanduser().is_file():
         table, _ = options.load(data, given | {"drop": None, "text": None})
         return table, table
     encoder = model.encoder_
     written, _ = options.load(data, given | {"drop": None, "text": True, "missing": None})
-    require_columns(written, encoder.inputs_)
+    matched = respelled(written, encoder.inputs_)
+    require_columns(matched, encoder.inputs_)
     remembered = {n: [*(given[n] or []), *getattr(model, n, [])] for n in ("missing", "real")}
-    unused = [name for name in written if name not in encoder.inputs_]
+    unused = [
+        own for own, name in zip(written, matched, strict=True) if name not in encoder.inputs_
+    ]
     reading = remembered | {"drop": unused, "text": encoder.of_kind("text", "smiles")}
     inputs, _ = options.load(data, given | reading)
     options.refuse_codes(inputs, remembered["real"])

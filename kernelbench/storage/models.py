@@ -223,7 +223,7 @@ SCHEMAS: dict[str, tuple[Any, dict[str, Any]]] = {
     "AutoClassifier": (AutoClassifier, _TABLE | _attributes("classes class_weight")),
     "TableEncoder": (
         TableEncoder,
-        _attributes("inputs kinds seasonal zoned outputs sources medians ranges")
+        _attributes("inputs kinds seasonal zoned outputs sources complete medians ranges")
         | {"levels": "texts_"},
     ),
     "Pipeline": (Pipeline, {}),

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from kernelbench.kernels import width_ladder
 from kernelbench.models import validation
 from kernelbench.models.folds import FoldPolicy, Split
-from kernelbench.models.series import calendars, periods, times
+from kernelbench.models.series import calendars, peaks, times
 from kernelbench.models.series.predictive import floor_of, tails
 from kernelbench.models.series.times import Series
 from kernelbench.models.svm.search import SVRCV
@@ -188,7 +188,7 @@ class LaggedSVR(BaseEstimator):
         return (np.exp(values) if self.log_ else values).clip(self.floor_)
 
     def _lags(self, when: NDArray, values: NDArray) -> int:
-        season = periods.next_period(when, values)
+        season = peaks.next_period(when, values)
         steps = round(season * len(when) / np.ptp(when)) + 1 if season else 0
         return int(np.clip(steps, 4, np.clip(len(when) // 4, 4, 24)))
 

@@ -27,8 +27,9 @@ from kernelbench.solvers.gp.state_space.evidence import FilteredEvidence
 from kernelbench.solvers.gp.state_space.system import System
 
 _MAX_ITER, _MOST_FOUND = 200, 3
-#: On a long series, one scale's mode is near enough to another's for this many iterations to do.
-_FEW_ITER = 8
+#: A long series is first searched on one part in so many. From that mode, or from another scale's,
+#: it then takes only a few iterations.
+_PILOT_SHARE, _FEW_ITER = 6, 8
 #: The draws, over all scales. A long series has fewer, as they cost more and matter less: no more
 #: than ``_WORK`` over its rows times its states squared.
 _DRAWS, _FEWEST_DRAWS, _WORK = 32, 4, 1e8
@@ -69,11 +70,22 @@ class _Learner:
         spreads = np.array([design.priors[name].spread for name in self._learned])
         self._posterior = LogPosterior(self._objective, spreads)
 
-    def mode(self, scale: Scale, start: NDArray | None = None, max_iter: int = _MAX_ITER) -> _Mode:
+    @property
+    def affordable_draws(self) -> float:
+        return min(_DRAWS, _WORK / len(self._y) / self.system.layout.n_states**2)
+
+    def mode(self, scale: Scale, start: NDArray | None = None) -> _Mode:
+        """``start`` is the mode on another scale."""
         self._use(scale := scale.standardised(self._y, self._adjustment.changes))
-        random, start = np.random.default_rng(0), self._first_start() if start is None else start
-        point, history = learn(self._posterior, [], max_iter, False, 0, random, start)
-        return _Mode(scale, point, max(value for _, value in history) + scale.log_jacobian(self._y))
+        is_long = self.affordable_draws < _FEWEST_DRAWS
+        max_iter = _FEW_ITER if is_long and start is not None else _MAX_ITER
+        start = self._first_start() if start is None else start
+        if is_long and max_iter == _MAX_ITER and (first := len(self._y) // _PILOT_SHARE) > 500:
+            self._use(scale, first)
+            start, max_iter = self._search(start, _MAX_ITER)[0], 2 * _FEW_ITER
+            self._use(scale)
+        point, value = self._search(start, max_iter)
+        return _Mode(scale, point, value + scale.log_jacobian(self._y))
 
     def draws(self, mode: _Mode, count: int, random: np.random.Generator) -> list[NDArray]:
         self._use(mode.scale)
@@ -92,8 +104,13 @@ class _Learner:
         excess = math.log(max(rise / math.exp(self.design.priors["drift"].centre), 1.0))
         return self._posterior.coordinates(excess * np.equal(self._learned, "drift"))
 
-    def _use(self, scale: Scale) -> None:
-        self._objective.data = replace(self._objective.data, y=scale(self._y))
+    def _search(self, start: NDArray, max_iter: int) -> tuple[NDArray, float]:
+        random = np.random.default_rng(0)
+        point, history = learn(self._posterior, [], max_iter, False, 0, random, start)
+        return point, max(value for _, value in history)
+
+    def _use(self, scale: Scale, n_rows: int | None = None) -> None:
+        self._objective.data = replace(self._objective.data, y=scale(self._y[:n_rows]))
 
 
 def fit(
@@ -114,15 +131,12 @@ def fit(
         if seasons is None:
             break
         richer = _Learner(replace(design, seasons=seasons), index, covariates, y)
-        if (mode := richer.mode(scales[-1])).log_density - last.log_density < _EVIDENCE + math.log(
-            len(y)
-        ):
+        mode = richer.mode(scales[-1])
+        if mode.log_density - last.log_density < _EVIDENCE + math.log(len(y)):
             break
         learner, last = richer, mode
 
-    total = min(_DRAWS, _WORK / len(y) / learner.system.layout.n_states**2)
-    max_iter = _MAX_ITER if total >= _FEWEST_DRAWS else _FEW_ITER
-    modes = [*(learner.mode(scale, last.point, max_iter) for scale in scales[:-1]), last]
+    modes = [*(learner.mode(scale, last.point) for scale in scales[:-1]), last]
     # No scale is the true one, so a difference between two varies by about √n.
     scores = [_SHARPNESS * mode.log_density / math.sqrt(len(y)) for mode in modes]
     shares = softmax(scores + np.log([POWERS[scale.power] for scale in scales]))
@@ -130,7 +144,7 @@ def fit(
     for number, (mode, share) in enumerate(zip(modes, shares, strict=True)):
         if share * _DRAWS < 1:
             continue
-        count = round(share * total)
+        count = round(share * learner.affordable_draws)
         own = (
             learner.draws(mode, count, random)
             if count >= _FEWEST_DRAWS

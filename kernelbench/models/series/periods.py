@@ -1,22 +1,18 @@
-"""A series' cycles, and how many harmonics each needs. Times are sorted."""
+"""A series' seasons, and how many harmonics each needs. Times are sorted."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy.linalg import pinvh
-from scipy.optimize import minimize_scalar
-from scipy.signal import find_peaks
 
-from kernelbench.kernels.periodogram import periodogram
 from kernelbench.linalg.tiles import spans
-from kernelbench.models.series import times
+from kernelbench.models.series import peaks, times
 from kernelbench.models.series.clock import Clock
 from kernelbench.models.series.times import CALENDAR
 
-_FEWEST_CYCLES = 1.9
 _NAMES = {
     "hour": "hourly",
     "day": "daily",
@@ -66,7 +62,7 @@ class Adjustment:
         """The differences of the seasons' waves and of the covariates, some rows at a time."""
         for rows in spans(len(self._covariates) - 1, _BLOCK_ROWS):
             wider = slice(rows.start, rows.stop + 1)
-            waves = [_waves(phase[wider], count) for phase, count in self._waves]
+            waves = [peaks.waves(phase[wider], count) for phase, count in self._waves]
             yield rows, np.diff(np.column_stack([*waves, self._covariates[wider]]), axis=0)
 
     def changes(self, z: NDArray) -> NDArray:
@@ -101,12 +97,15 @@ def with_another(
     elapsed = clock.elapsed(index)
     z = Adjustment(seasons, clock, index, covariates)(z)
     taken = [s.period / clock.step_length / k for s in seasons for k in range(1, s.harmonics + 1)]
-    if (steps := next_period(elapsed, z, taken)) is None:
+    # On a curved scale a slow season swells a quick one, which puts peaks beside its harmonics.
+    slow = max((season.period for season in seasons), default=0) / clock.step_length
+    taken += [1 / (1 / quick + j / slow) for quick in taken if 20 * quick < slow for j in (-1, 1)]
+    if (steps := peaks.next_period(elapsed, z, taken)) is None:
         return None
     period, span = steps * clock.step_length, np.ptp(elapsed) * clock.step_length
     usual = CALENDAR.values() if times.is_dated(index) else ()
     near = [each for each in usual if abs(span / each - span / period) < 0.5]
-    period = near[0] if near else _refined(steps, elapsed, z) * clock.step_length
+    period = near[0] if near else peaks.refined(steps, elapsed, z) * clock.step_length
     if any(season.period == period for season in seasons):
         return None
     count = _harmonics(period, [season.period for season in seasons], clock, index, z)
@@ -116,18 +115,11 @@ def with_another(
 def _name(period: float, index: pd.Index) -> str:
     if not times.is_dated(index):
         return f"period {period:.4g}"
-    word = max(
-        (name for name in CALENDAR if name in ("hour", "day", "year") and CALENDAR[name] <= period),
-        key=CALENDAR.__getitem__,
-        default="hour",
-    )
-    named = [_NAMES[name] for name, days in CALENDAR.items() if np.isclose(period, days)]
-    return named[0] if named else f"{period / CALENDAR[word]:.4g}-{word}"
-
-
-def _waves(phase: NDArray, count: int) -> NDArray:
-    angles = 2 * np.pi * np.outer(phase % 1, np.arange(1, count + 1))
-    return np.column_stack([np.cos(angles), np.sin(angles)])
+    for name, days in CALENDAR.items():
+        if np.isclose(period, days):
+            return _NAMES[name]
+    unit = "hour" if period < 1 else "day" if period < CALENDAR["year"] else "year"
+    return f"{period / CALENDAR[unit]:.4g}-{unit}"
 
 
 def _harmonics(
@@ -148,62 +140,3 @@ def _harmonics(
         multiples = np.arange(1, most + 1) * other / period
         gains[np.abs(multiples - multiples.round()) < 0.01] = 0
     return _FEWEST_HARMONICS + int(np.cumsum([0, *gains[_FEWEST_HARMONICS:]]).argmax())
-
-
-def _refined(period: float, elapsed: NDArray, z: NDArray) -> float:
-    """The best fit near a peak of the periodogram; or whole steps, if they fit as well."""
-    trend = np.polynomial.legendre.legvander(2 * elapsed / elapsed[-1] - 1, 2)
-
-    def misfit(cycles: float) -> float:
-        basis = np.c_[trend, _waves(elapsed / elapsed[-1] * cycles, int(np.clip(period / 2, 1, 3)))]
-        return float(np.square(z - basis @ np.linalg.lstsq(basis, z)[0]).sum())
-
-    cycles = elapsed[-1] / period
-    best = minimize_scalar(misfit, bounds=(cycles - 0.2, cycles + 0.2), options={"xatol": 1e-4}).x
-    whole = round(elapsed[-1] / best)
-    is_whole = (
-        not (elapsed - elapsed.round()).round(1).any() and abs(elapsed[-1] / whole - best) < 0.1
-    )
-    return float(whole if is_whole else elapsed[-1] / best)
-
-
-def next_period(when: NDArray, values: NDArray, known: Sequence[float] = ()) -> float | None:
-    """The most powerful peak of the periodogram that stands out from the power around it."""
-    if len(np.unique(when)) < 8 or not np.ptp(values):
-        return None
-    span = np.ptp(when)
-    cycles, power = periodogram(when, values)
-    peaks = find_peaks(np.append(power, 0))[0]
-    peaks = peaks[cycles[peaks] >= _FEWEST_CYCLES]
-    peaks = peaks[np.argsort(-power[peaks])][:20]
-    # Noise has exponentially distributed power. The first candidate gets the benefit of the doubt,
-    # since the likelihood has the last word.
-    needed = np.log(len(when)) + 4 if known else 4
-    standing = [
-        peak
-        for peak in peaks
-        if power[peak] > needed * _background(cycles, power, cycles[peak])
-        and power[peak] > 1e-12 * len(values) * values.var()
-        and not any(abs(cycles[peak] - span / period) < 1 for period in known)
-    ]
-    if not standing:
-        return None
-    # Slow wandering has much power too, so a peak counts by how far it stands out as well.
-    top = max(
-        standing, key=lambda peak: power[peak] ** 2 / _background(cycles, power, cycles[peak])
-    )
-    # A spiky season can put more power in an overtone than in its fundamental.
-    fundamentals = [
-        cycles[peak]
-        for peak in standing
-        for k in (2, 3, 4)
-        if abs(k * cycles[peak] - cycles[top]) < 0.15 * k and power[peak] > power[top] / 3
-    ]
-    found = min(fundamentals, default=cycles[top])
-    return float(span / found)
-
-
-def _background(cycles: NDArray, power: NDArray, at: float) -> float:
-    """The mean power near a frequency, from the median so that peaks do not count."""
-    near = (cycles > min(at / 1.5, at - 3)) & (cycles < max(at * 1.5, at + 3))
-    return float(np.median(power[near]) / np.log(2))

@@ -82,8 +82,9 @@ class TableModel(BaseEstimator):
         Returns
         -------
         Series of str
-            Empty for an ordinary row. Otherwise it names each new level, and each number that
-            passes the training range by more than a quarter of that range.
+            Empty for an ordinary row. Otherwise it names each new level, each number that
+            passes the training range by more than a quarter of that range, and each gap in a column
+            of numbers that had none.
         """
         table = self._matched(X)
         batches = (table.iloc[rows] for rows in spans(len(table), _BATCH_ROWS))
@@ -134,6 +135,7 @@ class TableModel(BaseEstimator):
         if isinstance(X, pd.Series) and set(self.encoder_.inputs_) <= set(X.index):
             X = X.to_frame().T  # One row.
         table, names = frames.as_table(X), validation.column_names(self)
+        table = frames.respelled(table, self.encoder_.inputs_)
         is_complete = set(self.encoder_.inputs_) <= set(table)
         if not (frames.has_names(X) and (names is not None or is_complete)):
             if table.shape[1] != self.n_features_in_:

@@ -39,6 +39,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     outputs_ : list of str
     sources_ : ndarray of shape (n_outputs,)
         The position of the input that each came from.
+    complete_ : ndarray of shape (n_outputs,)
+        Whether each had no gaps.
     medians_, ranges_ : ndarray of shape (n_outputs,) and (2, n_outputs)
     """
 
@@ -62,6 +64,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         self.sources_ = np.repeat(np.arange(len(parts)), [len(names) for names, _ in parts])
         values = np.column_stack([block for _, block in parts])
         self.medians_ = np.nanmedian(np.where(np.isnan(values).all(0), 0, values), axis=0)
+        self.complete_ = ~np.isnan(values).any(0)
         self.ranges_ = ranges.column_ranges(self.filled(values))
         return self
 
@@ -97,6 +100,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             side = "above" if values[row, column] > self.medians_[column] else "below"
             name = self.outputs_[column]
             reasons[row][name] = f"{name} is {side} the training range"
+        for row, position in np.argwhere(np.isnan(values[:, checked]) & self.complete_[checked]):
+            name = self.inputs_[self.sources_[checked[position]]]
+            reasons[row][name] = f"{name} has no usable value"
         for name, levels in zip(self.inputs_, self.texts_, strict=True):
             if levels is not None:
                 texts = frames.as_text(table[name])

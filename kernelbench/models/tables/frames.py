@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections import Counter
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any
@@ -124,6 +125,20 @@ def as_target(y: Any) -> pd.Series:
     if np.ndim(y) != 1:
         raise ValueError(f"y must be one column, got shape {np.shape(y)}")
     return pd.Series(y).infer_objects().reset_index(drop=True)
+
+
+def respelled(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """A column that differs from a missing name only in its case takes that name."""
+    missing = {name.casefold(): name for name in set(names) - set(table)}
+    if not missing:
+        return table
+    spare = Counter(name.casefold() for name in table)
+    spellings = {
+        n: missing.get(n.casefold(), n)
+        for n in table
+        if spare[n.casefold()] == 1 and n not in names
+    }
+    return table.rename(columns=spellings)
 
 
 def require_columns(table: pd.DataFrame, names: Sequence[str]) -> None:

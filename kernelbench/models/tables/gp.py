@@ -98,11 +98,9 @@ def _in_full(training: Training, candidate: _Candidate, pilot: _Pilot | None, ro
     if candidate.likelihood == "student" and model.inducing is None:
         # Each evaluation takes ten factorisations, so the pilot's hyperparameters must do.
         others = np.setdiff1d(np.arange(len(training.y)), rows)
-        return (
+        if len(others):
             pilot.model.append(candidate.X[others], training.y[others])
-            if len(others)
-            else pilot.model
-        )
+        return pilot.model
     return model._starting_from(pilot.model).fit(candidate.X, training.y)
 
 

@@ -13,7 +13,7 @@ from kernelbench.solvers.gp.state_space.system import Steps, System
 
 
 class FilteredEvidence:
-    """For one model, whose kernel has this system, and rows that make these steps."""
+    """For one model, whose kernel has this system, on the rows of these steps or the first few."""
 
     def __init__(self, system: System, steps: Steps) -> None:
         self._system, self._steps = system, steps
@@ -40,7 +40,8 @@ class FilteredEvidence:
         logs = self.logs(gp)
         if logs.max() > 100:
             return math.nan
-        value, gradient = self._system.likelihood(logs, self._steps, data.y)
+        (gaps, gap_before, H), n = self._steps, len(data.y)
+        value, gradient = self._system.likelihood(logs, Steps(gaps, gap_before[:n], H[:n]), data.y)
         for position, view in self._gradients:
             np.add(view, gradient[position], out=view)
         return value
