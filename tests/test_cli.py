@@ -176,7 +176,7 @@ def test_molecules_are_classified_with_no_code(capsys, folder):
     assert "each of 4 groups" in capsys.readouterr().out
     assert main(["predict", "m.kb", "new.csv"]) == 0
     printed = capsys.readouterr()
-    table = pd.read_csv(io.StringIO(printed.out)).fillna("")
+    table = pd.read_csv(io.StringIO(printed.out)).fillna({"prediction": ""})
     assert table["prediction"].tolist() == ["O", "", "N"]
     assert table["p(O)"][0] + table["p(N)"][0] == pytest.approx(1)
     assert "Row 1 " in printed.err
