@@ -217,6 +217,10 @@ def test_large_tables_are_approximated_openly(wave, monkeypatch):
     result = kb.compare(*wave, ["svr", "gp"], cv=0.2)
     assert "inducing=20" in str(result)
     assert (result.summary["rmse"] < 0.45).all()
+    monkeypatch.setattr(training, "EXACT_ROWS_WITH_SITES", 35)
+    result = kb.compare(wave[0], wave[1] > 0, ["gp"], cv=0.2)
+    assert "inducing=20, tune_rows=30" in str(result)
+    assert result.summary.loc["gp", "auc"] > 0.8
 
 
 @pytest.mark.parametrize(

@@ -151,6 +151,12 @@ def test_the_noise_is_what_the_data_ask_for(rng):
     assert np.abs(robust.predict(x) - f).max() < 0.2
 
 
+def test_noise_that_varies_a_hundredfold_is_not_taken_for_outliers(rng):
+    X = rng.normal(size=(500, 3))
+    model = kb.AutoRegressor().fit(X, X[:, 0] + rng.normal(size=500) * np.exp(X[:, 1]) / 5)
+    assert model.chosen_[0]["likelihood"] == "varying"
+
+
 @pytest.mark.parametrize("name", ["gp", "svr", "linear"])
 def test_a_column_of_smiles_is_read(name):
     table = pd.DataFrame({"compound": ALCOHOLS})

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 
 from kernelbench import kernels
@@ -114,11 +114,17 @@ def size_notes(models: dict[str, Any], n_train: int) -> list[str]:
     used = {_name_of(model) for model in models.values()}
     gps, svms = used & {*_SHARING_A_GP}, used & {"svr", "svc", "svr_gp_kernel", "mkl"}
     notes = []
-    if gps and n_train > exact:
-        inducing = limits.INDUCING_ROWS
-        notes.append(f"The GP is approximate: inducing={inducing}, tune_rows={exact}.")
+    own = limits.gp_limits(n_train, any(map(is_classifier, models.values())))
+    if gps and own["inducing"]:
+        notes.append(
+            "The GP is approximate: inducing={inducing}, tune_rows={tune_rows}.".format(**own)
+        )
     elif gps and n_train > tuning:
         notes.append(f"The GP uses tune_rows={tuning}, and is conditioned exactly on all rows.")
+    if gps and not own["inducing"] and n_train > limits.EXACT_ROWS_WITH_SITES:
+        notes.append(
+            f"If it takes Student's noise, it is approximate: inducing={limits.INDUCING_ROWS}."
+        )
     if svms and n_train > tuning:
         fitted = "all" if n_train <= 5 * exact else f"{5 * exact:,}"
         notes.append(f"SVMs are tuned on {tuning:,} rows of each fold, and fitted on {fitted}.")

@@ -21,9 +21,9 @@ from kernelbench.models.tables.members import Member, shares, squared_error_scor
 from kernelbench.models.tables.scaling import Scaling
 from kernelbench.models.tables.training import Training
 
-#: Another noise may raise the leave-one-out squared error by this factor and no more. By the
-#: evidence alone, it could explain away the rows that are hardest to predict.
-_TOLERATED_LOSS = 1.04
+#: By the evidence alone, another noise could explain away the rows that are hardest to predict. So
+#: it may raise the leave-one-out RMSE by only this share, unless it gains so many times as much.
+_TOLERATED_LOSS, _OVERWHELMING = 0.02, 5
 
 
 @dataclass(frozen=True)
@@ -130,22 +130,23 @@ def _trials(
     for likelihood in noise.promising(plain.model, 0 if len(scaling.bits) else len(scaling.groups)):
         other = replace(leader, likelihood=likelihood)
         pilots[other] = pilot = attempt(other)
-        gain, loss = pilot.score - plain.score, np.sum(pilot.errors**2) / np.sum(plain.errors**2)
-        if gain > 0 and loss <= _TOLERATED_LOSS and likelihood == "varying":
+        gain = pilot.score - plain.score
+        loss = squared_error_score(plain.errors) - squared_error_score(pilot.errors)
+        if gain <= 0 or loss > max(_TOLERATED_LOSS * len(rows), gain / _OVERWHELMING):
+            continue
+        if likelihood == "varying":
             # Any part of the average that had constant noise would widen the narrowest intervals.
             scores = {replace(c, likelihood=likelihood): s + gain for c, s in scores.items()}
-        elif gain > 0 and loss <= _TOLERATED_LOSS:
+        else:
             scores[other] = pilot.score
     return pilots, scores
 
 
 def _estimator(training: Training, kernel: kernels.Kernel) -> Any:
-    is_large = len(training.y) > limits.EXACT_ROWS
-    return (GPRegressor if training.policy.classes is None else GPClassifier)(
-        kernel,
-        random_state=training.seed,
-        tune_rows=limits.EXACT_ROWS if is_large else limits.TUNING_ROWS,
-        inducing=limits.INDUCING_ROWS if is_large else None,
+    has_classes = training.policy.classes is not None
+    kind = GPClassifier if has_classes else GPRegressor
+    return kind(
+        kernel, random_state=training.seed, **limits.gp_limits(len(training.y), has_classes)
     )
 
 
@@ -154,7 +155,8 @@ def _configured(training: Training, candidate: _Candidate) -> Any:
     if training.policy.classes is not None:
         return model
     if candidate.likelihood == "student":
-        return model.set_params(likelihood="student", tune_rows=limits.CHOOSING_ROWS)
+        own = limits.gp_limits(len(training.y), True) | {"tune_rows": limits.CHOOSING_ROWS}
+        return model.set_params(likelihood="student", **own)
     # Any warp leaves two values as it finds them.
     warp = "power" if len(np.unique(training.y)) > 2 else None
     return model.set_params(likelihood=candidate.likelihood, warp=warp)

@@ -13,7 +13,18 @@ from kernelbench.models.tables.scaling import Scaling
 
 #: Limits on rows, which keep a fit to a large table to minutes.
 CHOOSING_ROWS, TUNING_ROWS, EXACT_ROWS, INDUCING_ROWS = 500, 1500, 8000, 500
+#: Classes and Student's noise take dozens of factorisations where Gaussian noise takes one.
+EXACT_ROWS_WITH_SITES = 3000
 INNER_FOLDS = 3
+
+
+def gp_limits(n_rows: int, has_sites: bool) -> dict[str, Any]:
+    """A Gaussian process's ``tune_rows`` and ``inducing``."""
+    is_large = n_rows > (EXACT_ROWS_WITH_SITES if has_sites else EXACT_ROWS)
+    return {
+        "tune_rows": EXACT_ROWS if is_large and not has_sites else TUNING_ROWS,
+        "inducing": INDUCING_ROWS if is_large else None,
+    }
 
 
 class Training:
