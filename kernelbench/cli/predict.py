@@ -84,6 +84,7 @@ def _read(model: Any, data: str, given: dict[str, Any]) -> tuple["pd.DataFrame",
 
 
 def _predictions(model: Any, inputs: "pd.DataFrame", level: float) -> dict[str, Any]:
+    from kernelbench.models.validation import tails
     from kernelbench.study.metrics import probability_column
 
     if hasattr(model, "predict_proba"):
@@ -92,7 +93,7 @@ def _predictions(model: Any, inputs: "pd.DataFrame", level: float) -> dict[str, 
         return {"prediction": model._decide(probabilities)} | dict(
             zip(names, probabilities.T, strict=True)
         )
-    lower, upper = model.predict_quantiles(inputs, [(1 - level) / 2, (1 + level) / 2]).T
+    lower, upper = model.predict_quantiles(inputs, tails(level)).T
     with warnings.catch_warnings(action="ignore"):  # Any bad SMILES have just been named.
         return {"prediction": model.predict(inputs), "lower": lower, "upper": upper}
 

@@ -85,6 +85,12 @@ def probabilities(values: Any) -> NDArray:
     return np.array([number("A probability", p, below=1) for p in np.atleast_1d(values).tolist()])
 
 
+def tails(level: Any) -> NDArray:
+    """The probabilities at the ends of a central interval."""
+    tail = (1 - number("level", level, below=1)) / 2
+    return np.array([tail, 1 - tail])
+
+
 def per_row(name: str, values: Any, n_rows: int) -> NDArray:
     """One non-negative number for each row; a single number stands for all."""
     if isinstance(values, Real):

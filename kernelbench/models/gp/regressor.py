@@ -290,8 +290,7 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         -------
         lower, upper : ndarray of shape (n_rows,) or (n_rows, n_targets)
         """
-        tail = (1 - validation.number("level", level, below=1)) / 2
-        ends = self.predict_quantiles(X, [tail, 1 - tail], include_noise, noise_variance)
+        ends = self.predict_quantiles(X, validation.tails(level), include_noise, noise_variance)
         return ends[:, 0], ends[:, 1]
 
     def predict_terms(self, X: Any, return_std: bool = False) -> Any:

@@ -14,8 +14,8 @@ from kernelbench.models.gp.regressor import GPRegressor
 from kernelbench.models.series import calendars, components, learning, periods, times
 from kernelbench.models.series.clock import Clock
 from kernelbench.models.series.design import Design, choose_knots
-from kernelbench.models.series.predictive import Predictive, floor_of, tails
-from kernelbench.models.series.scales import Scale
+from kernelbench.models.series.predictive import Predictive, floor_of
+from kernelbench.models.series.scales import Scale, from_scales
 from kernelbench.models.series.structural import OnKernel, Structural
 from kernelbench.models.series.times import Series
 
@@ -171,7 +171,7 @@ class Forecaster(validation.KernelEstimator):
         lower, upper : ndarray or Series of shape (n_times,)
         """
         index, inputs = self._inputs(t, X)
-        lower, upper = self._predictive(inputs).quantiles(tails(level)).T
+        lower, upper = self._predictive(inputs).quantiles(validation.tails(level)).T
         return self._out(lower, t, index), self._out(upper, t, index)
 
     def future(self, horizon: int) -> pd.Index:
@@ -215,7 +215,10 @@ class Forecaster(validation.KernelEstimator):
         """
         index, inputs = self._inputs(self.future(horizon) if np.ndim(horizon) == 0 else horizon, X)
         predictive = self._predictive(inputs)
-        columns = [*predictive.moments(), predictive.quantiles(np.append(tails(level), 0.5))]
+        columns = [
+            *predictive.moments(),
+            predictive.quantiles(np.append(validation.tails(level), 0.5)),
+        ]
         table = pd.DataFrame(
             np.column_stack(columns), index, ["mean", "std", "lower", "upper", "median"]
         )
@@ -241,10 +244,9 @@ class Forecaster(validation.KernelEstimator):
         (index, inputs), random = self._inputs(t, X), validation.generator(random_state)
         model, count = self.model_, validation.count("n_samples", n_samples)
         draws = random.choice(len(model.weights), count, p=model.weights)
-        paths = model.paths(inputs, draws, random)
-        for number, scale in enumerate(model.scales):
-            own = model.scale_of_draw[draws] == number
-            paths[:, own] = scale.inverse(paths[:, own])
+        paths = from_scales(
+            model.scales, model.scale_of_draw[draws], model.paths(inputs, draws, random).T
+        ).T
         return self._out(paths.clip(self.floor_), t, index)
 
     def components(self, t: Any = None, X: Any = None, return_std: bool = False) -> Any:

@@ -15,7 +15,7 @@ from kernelbench.kernels import width_ladder
 from kernelbench.models import validation
 from kernelbench.models.folds import FoldPolicy, Split
 from kernelbench.models.series import calendars, peaks, times
-from kernelbench.models.series.predictive import floor_of, tails
+from kernelbench.models.series.predictive import floor_of
 from kernelbench.models.series.times import Series
 from kernelbench.models.svm.search import SVRCV
 
@@ -139,7 +139,7 @@ class LaggedSVR(BaseEstimator):
         -------
         lower, upper : ndarray of shape (n_times,)
         """
-        lower, upper = self.predict_quantiles(t, tails(level), X).T
+        lower, upper = self.predict_quantiles(t, validation.tails(level), X).T
         return lower, upper
 
     def _medians(self, t: Any, X: Any) -> tuple[NDArray, NDArray]:

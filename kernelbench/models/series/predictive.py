@@ -9,18 +9,11 @@ from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
 from kernelbench.linalg.tiles import spans
-from kernelbench.models import validation
-from kernelbench.models.series.scales import Scale
+from kernelbench.models.series.scales import Scale, from_scales
 from kernelbench.solvers.gp.mixture import mixed_quantiles
 
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(48)
 _BATCH_ROWS = 2000
-
-
-def tails(level: Any) -> NDArray:
-    """The probabilities at the ends of a central interval."""
-    level = validation.number("level", level, below=1)
-    return np.array([1 - level, 1 + level]) / 2
 
 
 def floor_of(given: Any, y: NDArray) -> float:
@@ -47,10 +40,7 @@ class Predictive:
 
     def inverse(self, z: NDArray) -> NDArray:
         """Along the first axis, each draw's values go back by its own scale."""
-        y = np.empty_like(z)
-        for number, scale in enumerate(self.scales):
-            y[self.scale_of_draw == number] = scale.inverse(z[self.scale_of_draw == number])
-        return y.clip(self.floor)
+        return from_scales(self.scales, self.scale_of_draw, z).clip(self.floor)
 
     def moments(self) -> tuple[NDArray, NDArray]:
         mean, variance = np.empty((2, self.means.shape[1]))

@@ -63,3 +63,11 @@ class Scale:
     @property
     def _slope_at_knee(self) -> float:
         return (self.knee + self.shift) ** (self.power - 1)
+
+
+def from_scales(scales: list[Scale], numbers: NDArray, z: NDArray) -> NDArray:
+    """Each row of z goes back to y by the scale that has its number."""
+    y = np.empty_like(z)
+    for number, scale in enumerate(scales):
+        y[numbers == number] = scale.inverse(z[numbers == number])
+    return y

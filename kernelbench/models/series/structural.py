@@ -73,10 +73,8 @@ class Structural:
 
     def periods(self) -> list[float]:
         """By the size of each cycle at the end of the series, from the largest down."""
-        ends, masks = (
-            self._posterior.ends(),
-            dict(zip(dict.fromkeys(self.names), self._masks(), strict=True)),
-        )
+        ends = self._posterior.ends()
+        masks = dict(zip(dict.fromkeys(self.names), self._masks(), strict=True))
         sizes = self.weights.dot([mean[:, 0] ** 2 for mean, _ in ends])
         doubts = self.weights.dot([covariance.diagonal() for _, covariance in ends])
         ranked = sorted(self.design.seasons, key=lambda season: -masks[season.name].dot(sizes))

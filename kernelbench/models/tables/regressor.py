@@ -131,8 +131,7 @@ class AutoRegressor(RegressorMixin, TableModel):
         -------
         lower, upper : ndarray of shape (n_rows,)
         """
-        tail = (1 - validation.number("level", level, below=1)) / 2
-        lower, upper = self.predict_quantiles(X, [tail, 1 - tail]).T
+        lower, upper = self.predict_quantiles(X, validation.tails(level)).T
         reasons = self.outside(X).to_numpy()
         if len(rows := np.flatnonzero(reasons != "")):
             warnings.warn(
