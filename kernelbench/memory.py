@@ -23,7 +23,9 @@ def size_text(size: float) -> str:
 
 def require(size: float, task: str, advice: str = "", free: int | None = None) -> None:
     """Raise ``MemoryError`` unless ``size`` bytes are free, by default in main memory."""
-    if size > _NOT_WORTH_ASKING and size > (available := free or available_bytes()):
+    if size > _NOT_WORTH_ASKING and size > (
+        available := available_bytes() if free is None else free
+    ):
         raise MemoryError(
             f"{task} needs {size_text(size)} of memory, but {size_text(available)} is available. "
             f"{advice}".strip()

@@ -263,8 +263,9 @@ def test_tune_rows_conditions_on_all_rows(wave):
 
 
 def test_too_many_rows_are_refused_at_once():
+    X = np.random.default_rng(0).normal(size=(10**6, 2))
     with pytest.raises(MemoryError, match=r"GB.*inducing.*tune_rows"):
-        kb.GPRegressor().fit(np.zeros((10**6, 1)), np.zeros(10**6))
+        kb.GPRegressor().fit(X, X[:, 0])
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")

@@ -14,6 +14,7 @@ from sklearn.gaussian_process import kernels as sk
 
 import kernelbench as kb
 from kernelbench.kernels import RBF
+from kernelbench.solvers.gp import exact, sparse
 
 
 class TestMeans:
@@ -203,3 +204,14 @@ def test_it_is_a_botorch_model():
     """In a process of its own, because importing BoTorch changes GPyTorch's settings."""
     run = subprocess.run([sys.executable, "-c", BOTORCH], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
+
+
+@pytest.mark.parametrize("module", [exact, sparse])
+def test_on_a_gpu_its_own_memory_counts_and_cached_blocks_are_free(module, monkeypatch):
+    gpu = torch.device("cuda")
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (0, 2**40))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 2**39)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 2**38)
+    module.require_memory(40_000, gpu)
+    with pytest.raises(MemoryError, match=r"256\.0 GB is available"):
+        module.require_memory(400_000, gpu)

@@ -1,5 +1,6 @@
 """Kernels: GPyTorch modules that serve every model."""
 
+from kernelbench.kernels import markov
 from kernelbench.kernels.adapters import from_function, from_gpytorch
 from kernelbench.kernels.banks import one_per_column, width_ladder
 from kernelbench.kernels.base import Kernel
@@ -56,6 +57,7 @@ __all__ = [
     "from_function",
     "from_gpytorch",
     "lengthscale_per_column",
+    "markov",
     "names",
     "one_per_column",
     "parse",

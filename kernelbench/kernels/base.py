@@ -13,7 +13,7 @@ from torch import Tensor
 
 from kernelbench.kernels import calls
 from kernelbench.kernels.columns import are_names, check_positions, locate
-from kernelbench.kernels.markov import Term
+from kernelbench.kernels.markov import Form
 from kernelbench.kernels.parameters import Declared
 from kernelbench.kernels.random_functions import RandomFunctions, mixes
 from kernelbench.kernels.registry import registered
@@ -95,8 +95,20 @@ class Kernel(Declared):
     def _features(self, x: Rows) -> Rows | None:
         return None
 
-    def _state_space(self, columns: list[int]) -> list[Term] | None:
-        """``columns`` are the positions, in the whole of X, of those that it sees."""
+    def state_space_form(self, columns: list[int]) -> Form:
+        """The same formula as a sum of Markov processes, which makes a GP linear in the rows.
+
+        A subclass does not inherit it, since it may have changed the formula.
+
+        Parameters
+        ----------
+        columns : list of int
+            The positions, in the whole of X, of those that the kernel sees.
+
+        Returns
+        -------
+        list of markov.Term, or None if there is no such form
+        """
         return None
 
     def _random_functions(
@@ -170,11 +182,11 @@ class Kernel(Declared):
         """For a linear kernel, the Z with K = ZZᵀ; otherwise None."""
         return self._features(self._select(x))
 
-    def state_space(self, columns: list[int]) -> list[Term] | None:
+    def state_space(self, columns: list[int]) -> Form:
         """Its form on these columns of X, if it has one."""
         self._require_values()
         seen = columns if self.positions is None else np.array(columns)[self.positions].tolist()
-        return None if self._constraints else self._state_space(seen)
+        return self.state_space_form(seen) if "state_space_form" in vars(type(self)) else None
 
     def random_functions(self, x: Rows, count: int, random: np.random.Generator) -> RandomFunctions:
         """Each has a mean of 0, and this kernel as its covariance. ``x`` is any one row."""

@@ -1,7 +1,6 @@
 """Sums, products and multiples of kernels."""
 
 import copy
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from numbers import Real
@@ -12,11 +11,12 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from kernelbench.kernels import markov
 from kernelbench.kernels.adapters import Submodule
 from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.expressions import as_kernel
 from kernelbench.kernels.fields import Hyperparameter, Module, Setting
-from kernelbench.kernels.markov import Field, Term
+from kernelbench.kernels.markov import Field, Form, Term
 from kernelbench.kernels.parameters import Common
 from kernelbench.kernels.random_functions import RandomFunctions, mixes
 from kernelbench.kernels.registry import register
@@ -195,9 +195,8 @@ class Scaled(_Combination):
         features = self.kernel.features(x)
         return None if features is None else scale_columns(features, self.amplitude.sqrt())
 
-    def _state_space(self, columns: list[int]) -> list[Term] | None:
-        own = [Term(amplitudes=(Field(self, "amplitude"),))]
-        return _multiplied(own, self.kernel.state_space(columns))
+    def state_space_form(self, columns: list[int]) -> Form:
+        return markov.scaled(self.kernel.state_space(columns), Field(self, "amplitude"))
 
     def _named_parts(self) -> dict[str, Any]:
         return {"kernel": self.kernel}
@@ -260,9 +259,8 @@ class Sum(_Chain):
             self.kernels[number] = part._with_amplitudes(seen, share, about_mean)
         return self
 
-    def _state_space(self, columns: list[int]) -> list[Term] | None:
-        forms: list[Any] = [part.state_space(columns) for part in self.parts]
-        return list(itertools.chain(*forms)) if all(forms) else None
+    def state_space_form(self, columns: list[int]) -> Form:
+        return markov.total([part.state_space(columns) for part in self.parts])
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.parts)) if self.columns is None else super().__repr__()
@@ -286,8 +284,8 @@ class Product(_Chain):
     def _combine(self, values: Iterable[Tensor], using: _Arithmetic) -> Tensor:
         return reduce(using.multiply, values)
 
-    def _state_space(self, columns: list[int]) -> list[Term] | None:
-        return reduce(_multiplied, (part.state_space(columns) for part in self.parts))
+    def state_space_form(self, columns: list[int]) -> Form:
+        return reduce(markov.product, (part.state_space(columns) for part in self.parts))
 
     def __repr__(self) -> str:
         if self.columns is not None:
@@ -345,6 +343,10 @@ class WeightedSum(_Chain):
     def _combine_functions(self, values: Iterable[Tensor]) -> Tensor:
         return reduce(Tensor.add_, map(Tensor.mul_, values, self.weights[self._active()].sqrt()))
 
+    def state_space_form(self, columns: list[int]) -> Form:
+        forms = ((self.kernels[j].state_space(columns), j) for j in self._active())
+        return markov.total([markov.scaled(form, Field(self, "weights", j)) for form, j in forms])
+
 
 @register("constant")
 class Constant(Kernel):
@@ -386,13 +388,8 @@ class Constant(Kernel):
     ) -> RandomFunctions:
         return mixes(lambda rows: self.value.sqrt().expand(len(rows), 1), x, count, random)
 
-    def _state_space(self, columns: list[int]) -> list[Term]:
+    def state_space_form(self, columns: list[int]) -> Form:
         return [Term(amplitudes=(Field(self, "value"),))]
-
-
-def _multiplied(first: list[Term] | None, second: list[Term] | None) -> list[Term] | None:
-    terms: list[Any] = [a.times(b) for a in first or () for b in second or ()]
-    return terms if terms and all(terms) else None
 
 
 def _as_factor(kernel: Kernel) -> str:

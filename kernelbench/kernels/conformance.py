@@ -12,6 +12,7 @@ from torch import Tensor
 from kernelbench.kernels.adapters import FromGPyTorch
 from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.expressions import as_kernel
+from kernelbench.kernels.markov_gram import gram_of
 from kernelbench.kernels.sample import Sample
 from kernelbench.linalg.pairs import Pairs, Precision
 from kernelbench.linalg.tiles import ALL
@@ -27,7 +28,8 @@ def check(kernel: Any, X: Any = None) -> None:
     It must be symmetric and, unless it declares ``indefinite = True``, positive semi-definite. An
     entry must depend only on its own two rows, and be the same from GPyTorch, in a batch, on the
     diagonal, and in each precision that the solvers use. Copies and ``state_dict`` must carry all
-    of its state. First and second derivatives must agree with finite differences.
+    of its state. First and second derivatives must agree with finite differences. A state-space
+    form must have the formula's values and gradient.
 
     Parameters
     ----------
@@ -44,10 +46,15 @@ def check(kernel: Any, X: Any = None) -> None:
         X = 3 * np.random.default_rng(0).random((30, 3))
         X[-1] = X[0]
     sample = Sample.of(X)
-    kernel, x = as_kernel(kernel).adapted(sample), sample.x[ALL]
-    for faults in (_matrix_faults, _agreement_faults, _state_faults, _derivative_faults):
-        for fault in faults(kernel, x):
-            raise ValueError(f"{kernel!r} {fault}")
+    given, x = as_kernel(kernel), sample.x[ALL]
+    kernel = given.adapted(sample)
+    tests = _matrix_faults, _agreement_faults, _state_faults, _derivative_faults, _form_faults
+    trials = [(faults, kernel, x) for faults in tests]
+    with suppress(ValueError):  # Most forms are for one column, which the kernel may refuse.
+        trials.append((_form_faults, given.adapted(sample.select([0])), x[:, :1]))
+    for faults, own, rows in trials:
+        for fault in faults(own, rows):
+            raise ValueError(f"{own!r} {fault}")
 
 
 @torch.no_grad()
@@ -121,6 +128,23 @@ def _derivative_faults(kernel: Kernel, x: Tensor) -> Iterator[str]:
         direction = spread * _direction(x)
         for order in _wrong_orders(lambda: kernel(moved, x).to_dense(), moved, direction):
             yield f"has a wrong {order} for its inputs; set continuous = False if it has none"
+
+
+@torch.enable_grad()
+def _form_faults(kernel: Kernel, x: Tensor) -> Iterator[str]:
+    if not (form := kernel.state_space(list(range(x.shape[1])))):
+        return
+    found, expected = gram_of(form, x), _matrix(kernel, x, x)
+    if _differ(found, expected):
+        yield "has a state-space form that differs from its formula"
+    weights = _direction(expected)
+    for name, raw in kernel.named_parameters():
+        if raw.requires_grad:
+            # Adding 0 × raw gives each a gradient, even where it does not depend on raw.
+            totals = ((weights * gram).sum() + 0 * raw.sum() for gram in (found, expected))
+            own, other = (torch.autograd.grad(each, raw, retain_graph=True)[0] for each in totals)
+            if _differ(own, other, scale=expected.abs().sum() + other.abs()):
+                yield f"has a state-space form whose gradient is wrong for {name}"
 
 
 @torch.enable_grad()

@@ -12,7 +12,7 @@ from torch import Tensor
 from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.calls import in_torch
 from kernelbench.kernels.fields import Hyperparameter, Setting
-from kernelbench.kernels.markov import Basis, Term
+from kernelbench.kernels.markov import Basis, Form, Term
 from kernelbench.kernels.parameters import Common
 from kernelbench.kernels.random_functions import RandomFunctions, mixes
 from kernelbench.kernels.registry import register
@@ -78,10 +78,8 @@ class Linear(DotProduct):
     def _features(self, x: Rows) -> Rows:
         return x
 
-    _basis = _features
-
-    def _state_space(self, columns: list[int]) -> list[Term]:
-        return [Term(basis=Basis(self, tuple(columns), "linear"))]
+    def state_space_form(self, columns: list[int]) -> Form:
+        return [Term(bases=(Basis(self._features, tuple(columns), len(columns), "linear"),))]
 
 
 @register("centred_linear")
@@ -125,6 +123,9 @@ class CentredLinear(Kernel):
 
     def _diagonal(self, x: Rows) -> Tensor:
         return squared_norms(self._features(x))
+
+    def state_space_form(self, columns: list[int]) -> Form:
+        return [Term(bases=(Basis(self._features, tuple(columns), len(columns), id(self)),))]
 
 
 @register("polynomial")

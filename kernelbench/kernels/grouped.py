@@ -54,6 +54,8 @@ class GroupedMatern(Matern):
             **common: Unpack[Common],
         ) -> None: ...
 
+    state_space_form = Matern.state_space_form
+
     @property
     def _lengthscale_of_column(self) -> list[int] | None:
         return None if self.groups is None else list(self.groups)

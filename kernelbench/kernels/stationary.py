@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 from torch import Tensor
 
+from kernelbench.kernels import harmonics
 from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.calls import in_torch
 from kernelbench.kernels.distances import batched_squared_distances, squared_distances
 from kernelbench.kernels.fields import Alias, Hyperparameter, Setting
-from kernelbench.kernels.markov import Field, Process, Term
+from kernelbench.kernels.markov import Field, Form, Kind, Process, Term
 from kernelbench.kernels.matern import matern, matern_and_derivative
 from kernelbench.kernels.parameters import Common
 from kernelbench.kernels.random_functions import RandomFunctions, tail_shares, waves
@@ -188,6 +189,12 @@ def _matern_frequencies(shares: NDArray, size: int, nu: float) -> NDArray:
     return size / stats.f.ppf(shares, 2 * nu, size)
 
 
+def _matern_form(kernel: Stationary, columns: list[int], nu: float) -> Form:
+    field, factor = Field(kernel, "lengthscale"), kernel.width / math.sqrt(2 * nu)
+    process = Process(Kind.MATERN, math.ceil(nu), columns[0], field, factor)
+    return [Term((process,))] if len(columns) == 1 else None
+
+
 def lengthscale_per_column() -> Hyperparameter:
     """Declare a lengthscale that, if unset, follows the spread of each column.
 
@@ -274,10 +281,8 @@ class Exponential(Stationary):
     def _squared_frequencies(self, shares: NDArray, size: int, random: Any) -> NDArray:
         return _matern_frequencies(shares, size, 0.5)
 
-    def _state_space(self, columns: list[int]) -> list[Term] | None:
-        if len(columns) > 1 or self.width != 1 or type(self) is not Exponential:
-            return None
-        return [Term(Process.EXPONENTIAL, columns[0], Field(self, "lengthscale"))]
+    def state_space_form(self, columns: list[int]) -> Form:
+        return _matern_form(self, columns, 0.5)
 
 
 @register("matern")
@@ -323,6 +328,9 @@ class Matern(Stationary):
 
     def _squared_frequencies(self, shares: NDArray, size: int, random: Any) -> NDArray:
         return _matern_frequencies(shares, size, self.nu)
+
+    def state_space_form(self, columns: list[int]) -> Form:
+        return _matern_form(self, columns, self.nu)
 
 
 @register("rational_quadratic")
@@ -399,3 +407,6 @@ class Periodic(Stationary):
         return torch.cat([angle.cos() / self.lengthscale, angle.sin() / self.lengthscale], dim=-1)
 
     profile, _squared_frequencies = RBF.profile, RBF._squared_frequencies
+
+    def state_space_form(self, columns: list[int]) -> Form:
+        return harmonics.periodic(self, columns) if len(columns) == self.width == 1 else None

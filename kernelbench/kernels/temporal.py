@@ -3,7 +3,6 @@
 On several columns, each is the product of its values on single columns, unless it says otherwise.
 """
 
-import math
 from numbers import Integral
 from typing import TYPE_CHECKING, Unpack
 
@@ -14,7 +13,8 @@ from torch import Tensor
 
 from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.fields import Hyperparameter, Setting
-from kernelbench.kernels.markov import Basis, Field, Process, Term
+from kernelbench.kernels.harmonics import harmonics, power_law, waves
+from kernelbench.kernels.markov import Field, Form, Kind, Process, Spectrum, Term
 from kernelbench.kernels.parameters import Common
 from kernelbench.kernels.random_functions import RandomFunctions, mixes
 from kernelbench.kernels.registry import register
@@ -81,10 +81,10 @@ class Wiener(_FromOrigin):
     def _semivariance(self, distance: Tensor) -> Tensor:
         return distance / 2
 
-    def _state_space(self, columns: list[int]) -> list[Term] | None:
+    def state_space_form(self, columns: list[int]) -> Form:
         if len(columns) > 1:
             return None
-        return [Term(Process.WIENER, columns[0], origin=self.origin.item())]
+        return [Term((Process(Kind.WIENER, 1, columns[0], origin=self.origin.item()),))]
 
 
 @register("integrated_exponential")
@@ -121,11 +121,11 @@ class IntegratedExponential(_FromOrigin):
         series = small.square() * (1 / 2 - small * (1 / 6 - small * (1 / 24 - small / 120)))
         return self.lengthscale.square() * series.where(u < 1e-3, u + (-u).expm1())
 
-    def _state_space(self, columns: list[int]) -> list[Term] | None:
+    def state_space_form(self, columns: list[int]) -> Form:
         if len(columns) > 1:
             return None
         scale, origin = Field(self, "lengthscale"), self.origin.item()
-        return [Term(Process.INTEGRATED_EXPONENTIAL, columns[0], scale, origin)]
+        return [Term((Process(Kind.INTEGRATED_EXPONENTIAL, 2, columns[0], scale, origin=origin),))]
 
 
 class _Harmonics(Kernel):
@@ -137,11 +137,7 @@ class _Harmonics(Kernel):
         raise NotImplementedError
 
     def _basis(self, x: Rows) -> Tensor:
-        multiples = torch.arange(1, len(self._weights()) + 1, device=x.device)
-        # Whole cycles go first, so that dates far from 0 lose no digits.
-        cycles = (x[:].remainder(self.period) / self.period).sum(-1, keepdim=True)
-        angles = 2 * math.pi * cycles * multiples
-        return torch.cat([angles.cos(), angles.sin()], -1)
+        return waves(x[:], self.period, len(self._weights()))
 
     def matrix(self, x: Tensor, y: Tensor) -> Tensor:
         return (self._basis(x) * self._weights().repeat(2).to(x)) @ self._basis(y).mT
@@ -155,14 +151,6 @@ class _Harmonics(Kernel):
         return mixes(
             lambda rows: self._basis(rows) * self._weights().repeat(2).sqrt(), x, count, random
         )
-
-    def _as_basis(self, columns: list[int], decay: Field | None) -> list[Term] | None:
-        if self.raw_period.requires_grad:
-            return None
-        count = len(self._weights())
-        key = "harmonics", count, tuple(self.period.ravel().tolist())
-        falls = np.tile(np.log(np.arange(1, count + 1)), 2)
-        return [Term(basis=Basis(self, tuple(columns), key, decay, falls))]
 
 
 @register("cosine")
@@ -186,8 +174,8 @@ class Cosine(_Harmonics):
     def _weights(self) -> Tensor:
         return self.period.new_ones(1)
 
-    def _state_space(self, columns: list[int]) -> list[Term] | None:
-        return self._as_basis(columns, None)
+    def state_space_form(self, columns: list[int]) -> Form:
+        return harmonics(self, columns, 1, None)
 
 
 @register("seasonal")
@@ -225,5 +213,6 @@ class Seasonal(_Harmonics):
     def _weights(self) -> Tensor:
         return torch.arange(1, self.harmonics + 1).to(self.decay) ** -self.decay
 
-    def _state_space(self, columns: list[int]) -> list[Term] | None:
-        return self._as_basis(columns, Field(self, "decay"))
+    def state_space_form(self, columns: list[int]) -> Form:
+        spectrum = Spectrum(Field(self, "decay"), power_law, self.harmonics + 1)
+        return harmonics(self, columns, self.harmonics, spectrum)

@@ -4,6 +4,7 @@ Only a matrix's lower triangle counts. Column-major storage is a little faster t
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,11 +17,18 @@ from kernelbench.linalg.tiles import spans
 #: 0.3.30's threaded ``potrf``, which crashes from about 16,000 rows.
 _ONE_CALL_ROWS = 6000
 _PANEL_ROWS = 512
-_RELATIVE_JITTERS = (0.0, 1e-14, 1e-12, 1e-10, 1e-8, 1e-6)
+RELATIVE_JITTERS = (0.0, 1e-14, 1e-12, 1e-10, 1e-8, 1e-6)
 
 
 class NotPositiveDefiniteError(ValueError):
     """A matrix has a negative eigenvalue that rounding cannot explain."""
+
+    def __init__(self, cause: str = "") -> None:
+        super().__init__(
+            cause
+            or "The kernel matrix holds NaN or is not positive semi-definite; "
+            "try kernels.check(kernel, X)"
+        )
 
 
 def cholesky_in_place(matrix: Tensor) -> bool:
@@ -46,16 +54,14 @@ def cholesky_with_jitter(
 
     Jitter is relative to ``scale``, by default the mean of the diagonal.
     """
-    for relative in _RELATIVE_JITTERS:
+    for relative in RELATIVE_JITTERS:
         refill()
         jitter = relative and relative * (scale or matrix.diagonal().mean().item() or 1.0)
         if jitter:
             matrix.diagonal().add_(jitter)
         if cholesky_in_place(matrix):
             return jitter
-    raise NotPositiveDefiniteError(
-        "The kernel matrix holds NaN or is not positive semi-definite; try kernels.check(kernel, X)"
-    )
+    raise NotPositiveDefiniteError()
 
 
 def invert_in_place(factor: Tensor) -> Tensor:
@@ -107,3 +113,18 @@ def whiten(factor: Tensor, rows: Tensor) -> Tensor:
 def solve(factor: Tensor, columns: Tensor) -> Tensor:
     """(LLᵀ)⁻¹ ``columns``."""
     return blas.potrs(factor, columns)
+
+
+class Triangle(NamedTuple):
+    """A factor, with the functions above as methods, so that one with no matrix can stand in."""
+
+    matrix: Tensor
+
+    def whiten(self, rows: Tensor) -> Tensor:
+        return whiten(self.matrix, rows)
+
+    def solve(self, columns: Tensor) -> Tensor:
+        return solve(self.matrix, columns)
+
+    def inverse_diagonal(self) -> Tensor:
+        return inverse_diagonal(self.matrix)

@@ -8,7 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-from numba.extending import register_jitable
+import numpy as np
+from numba.core import cgutils
+from numba.extending import intrinsic, overload, register_jitable
+from numpy.typing import NDArray
 
 #: All of fastmath, which lets sums vectorise, except its promise that there are no infinities.
 _FAST = {"contract", "reassoc", "nsz", "arcp"}
@@ -20,3 +23,31 @@ compiled: Callable[[Any], Any] = numba.njit(**_OPTIONS, fastmath=_FAST)
 compiled_as_written: Callable[[Any], Any] = numba.njit(**_OPTIONS, fastmath=False)
 #: The same, for a function that only compiled code calls. It compiles in half the time.
 compiled_part: Callable[[Any], Any] = register_jitable(error_model="numpy", fastmath=False)
+#: For part of a loop that is so short that a call would show.
+inlined: Callable[[Any], Any] = register_jitable(
+    error_model="numpy", fastmath=_FAST, forceinline=True
+)
+
+#: The longest side of a ``scratch`` matrix that is on the stack.
+LONGEST_KNOWN_SIDE = 8
+
+
+def scratch(is_known: tuple, height: int, width: int) -> NDArray:
+    """An empty matrix. Unless the tuple is empty it is on the stack, and so can be in registers."""
+    return np.empty((height, width))
+
+
+@intrinsic
+def _on_stack(_: Any) -> tuple:
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        entry = context.get_value_type(numba.float64)
+        return cgutils.alloca_once(builder, entry, LONGEST_KNOWN_SIDE**2)
+
+    return numba.types.CPointer(numba.float64)(), generate
+
+
+@overload(scratch, inline="always")
+def _compile_scratch(is_known, height, width):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
+    if len(is_known):
+        return lambda is_known, height, width: numba.carray(_on_stack(), (height, width))
+    return lambda is_known, height, width: np.empty((height, width))

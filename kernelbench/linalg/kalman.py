@@ -1,287 +1,347 @@
-"""The Kalman filter, its gradient, and its smoother, for one observation at each step.
+"""The Kalman filter's two passes over a stretch of steps, with one observation at each.
 
-    state_t = A state_(t-1) + N(0, Q),     y_t = h_t · state_t + N(0, noise)
+    state_t = A state_(t-1) + N(0, Q),     y_t = h_t · state_t + N(0, noise_t)
 
-The first few states have small matrices A and Q, one pair for each distinct gap between times. The
-others only drift: for them A is the identity and Q is diagonal. So a step costs one product with
-the covariance P and one update of rank 1, however many seasons there are.
+The first m states move: their A and Q are block diagonal. The others only drift, so for them A is
+the identity and Q is diagonal. A step costs one product with the covariance P and one update of
+rank 1, and serves any number of targets. A step whose noise is infinite observes nothing.
 
-Both the gradient and the smoother come from one backward pass (Durbin and Koopman, 2012, chapters 4
+The smoother and the gradient both come from the backward pass (Durbin and Koopman, 2012, chapters 4
 and 7). It carries r and N, for which the log likelihood's gradient in the state's predicted mean is
 r, and in its covariance ½ (r rᵀ - N).
+
+Only the upper triangles of P and N are kept up to date.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelbench.linalg.compiled import compiled
+from kernelbench.linalg.compiled import compiled, inlined, scratch
 
 
 class Dynamics(NamedTuple):
-    #: A and Q of the first states, each of shape (n_gaps, m, m).
-    transitions: NDArray
-    innovations: NDArray
+    """How the state changes from one step to the next."""
+
+    #: Of shape (m, width, n_entries). Row i holds the columns from ``bands[i]``.
+    A: NDArray
+    Q: NDArray
+    bands: NDArray
+    #: For each step, its entry in A and Q; and for each entry, the time since the step before.
+    entries: NDArray
+    gaps: NDArray
     #: The variance that each state gains in a unit of time, if it is one that only drifts.
     drifts: NDArray
-    gaps: NDArray
-    #: For each step, the position of the gap that comes before it.
-    gap_before: NDArray
 
 
-@compiled
-def _mix_rows(A: NDArray, matrix: NDArray, work: NDArray) -> None:
-    """The first rows become A times themselves."""
-    m, width = len(A), matrix.shape[1]
-    for i in range(m):
-        for j in range(width):
-            work[i, j] = 0.0
-        for k in range(m):
-            if A[i, k] != 0:
-                for j in range(width):
-                    work[i, j] += A[i, k] * matrix[k, j]
-    for i in range(m):
-        for j in range(width):
-            matrix[i, j] = work[i, j]
+class Record(NamedTuple):
+    """What the forward pass notes of each step. The last three may have no rows."""
 
-
-@compiled
-def _mix_columns(A: NDArray, matrix: NDArray, work: NDArray) -> None:
-    """After ``_mix_rows`` on a symmetric matrix, make it symmetric again."""
-    m = len(A)
-    for i in range(m):
-        for j in range(i + 1):
-            total = 0.0
-            for k in range(m):
-                total += matrix[i, k] * A[j, k]
-            work[i, j] = work[j, i] = total
-    for i in range(m):
-        for j in range(m):
-            matrix[i, j] = work[i, j]
-        for j in range(m, len(matrix)):
-            matrix[j, i] = matrix[i, j]
-
-
-@compiled
-def _disturb(dynamics: Dynamics, gap: int, P: NDArray) -> None:
-    m, length = dynamics.transitions.shape[1], dynamics.gaps[gap]
-    for i in range(m):
-        for j in range(m):
-            P[i, j] += dynamics.innovations[gap, i, j]
-    for i in range(m, len(P)):
-        P[i, i] += dynamics.drifts[i] * length
-
-
-@compiled
-def _multiply(matrix: NDArray, vector: NDArray, out: NDArray) -> float:
-    """Returns the quadratic form."""
-    form = 0.0
-    for i in range(len(out)):
-        total = 0.0
-        for j in range(len(out)):
-            total += matrix[i, j] * vector[j]
-        out[i] = total
-        form += total * vector[i]
-    return form
-
-
-@compiled
-def _observe(
-    means: NDArray, P: NDArray, h: NDArray, y: NDArray, noise: float, gain: NDArray, errors: NDArray
-) -> float:
-    """Condition on one row of targets. Returns the variance of their errors."""
-    variance = _multiply(P, h, gain) + noise
-    root = 1 / math.sqrt(variance)
-    for i in range(len(h)):
-        gain[i] *= root
-    for i in range(len(h)):
-        own = gain[i]
-        for j in range(len(h)):
-            P[i, j] -= own * gain[j]
-    for i in range(len(h)):
-        gain[i] *= root
-    for c in range(len(y)):
-        error = y[c]
-        for i in range(len(h)):
-            error -= h[i] * means[i, c]
-        for i in range(len(h)):
-            means[i, c] += gain[i] * error
-        errors[c] = error
-    return variance
-
-
-@compiled
-def _step_back(
-    r: NDArray, N: NDArray, h: NDArray, gain: NDArray, errors: NDArray, variance: float, w: NDArray
-) -> float:
-    """Undo ``_observe``. Returns the gradient in the noise, for a single target."""
-    precision, weight = _multiply(N, gain, w) + 1 / variance, 0.0
-    for i in range(len(h)):
-        w[i] = precision / 2 * h[i] - w[i]
-    for i in range(len(h)):
-        own_h, own_w = h[i], w[i]
-        for j in range(len(h)):
-            N[i, j] += own_h * w[j] + own_w * h[j]
-    for c in range(len(errors)):
-        weight = errors[c] / variance
-        for i in range(len(h)):
-            weight -= gain[i] * r[i, c]
-        for i in range(len(h)):
-            r[i, c] += h[i] * weight
-    return (weight * weight - precision) / 2
-
-
-class _Record(NamedTuple):
-    """What the backward pass needs of each step of one stretch."""
-
-    gains: NDArray
-    errors: NDArray
+    #: The mean of h · state for each target, and its variance, before the step's observation.
+    predicted: NDArray
     variances: NDArray
-    #: For the gradient in A: the first states' means before the step, and those columns of A P.
+    #: P h, for the backward pass.
+    covariances: NDArray
+    #: For the gradient in A: the first m means before the step, and those columns of A P.
     before: NDArray
     spread: NDArray
 
 
-@compiled
-def _filter(
-    dynamics: Dynamics,
-    means: NDArray,
-    P: NDArray,
-    H: NDArray,
-    y: NDArray,
-    noise: float,
-    first: int,
-    record: _Record,
-) -> float:
-    """One stretch, from the step ``first``. Returns its log likelihood."""
-    (gains, errors, variances, before, spread), A = record, dynamics.transitions
-    work, value = np.empty((A.shape[1], len(P))), 0.0
-    for place in range(min(len(gains), len(y) - first)):
-        t = first + place
-        gap = dynamics.gap_before[t]
-        _mix_rows(A[gap], P, work)
-        for j in range(A.shape[1]):
-            before[place, j] = means[j, 0]
-            for i in range(len(P)):
-                spread[place, j, i] = P[i, j]
-        _mix_columns(A[gap], P, work)
-        _mix_rows(A[gap], means, work)
-        _disturb(dynamics, gap, P)
-        variance = _observe(means, P, H[t], y[t : t + 1], noise, gains[place], errors[place])
-        variances[place] = variance
-        value -= (math.log(2 * math.pi * variance) + errors[place, 0] ** 2 / variance) / 2
-    return value
+class Smoothed(NamedTuple):
+    """What the backward pass finds of each step."""
+
+    #: C⁻¹ times each target, where C is the targets' covariance.
+    weights: NDArray
+    #: What the later steps add to the record's ``predicted``, and take from its ``variances``.
+    shifts: NDArray
+    explained: NDArray
 
 
-@compiled
-def likelihood(
-    dynamics: Dynamics, initial: NDArray, H: NDArray, y: NDArray, noise: float, stretch: int
-) -> tuple[float, NDArray, NDArray, NDArray, NDArray, float]:
-    """Its logarithm; and its gradient in A, Q, the drifts, the ``initial`` variances, the noise.
+def compiled_sizes(*sizes: int) -> tuple:
+    """The passes' first argument, from the numbers of states, m, the width and the targets.
 
-    Only one ``stretch`` of steps is recorded at a time. The others are filtered again later.
+    A tuple's length is part of its type, so the passes are compiled anew, unrolled, with the state
+    in registers. For a few states that is three times as fast. Sizes of 0 are read at run time.
     """
-    (n, d), m, A = H.shape, dynamics.transitions.shape[1], dynamics.transitions
-    means, P, work = np.zeros((d, 1)), np.zeros((d, d)), np.empty((m, d))
-    for i in range(d):
-        P[i, i] = initial[i]
-    size = min(n, stretch)
-    gains, errors, variances = np.empty((size, d)), np.empty((size, 1)), np.empty(size)
-    before, spread = np.empty((size, m)), np.empty((size, m, d))
-    record, starts, value = _Record(gains, errors, variances, before, spread), [], 0.0
-    for first in range(0, n, size):
-        starts.append((means.copy(), P.copy()))
-        value += _filter(dynamics, means, P, H, y, noise, first, record)
+    return tuple((0,) * size for size in sizes)
 
-    r, N, w = np.zeros((d, 1)), np.zeros((d, d)), np.empty(d)
-    in_A, in_Q, in_drifts, in_noise = np.zeros(A.shape), np.zeros(A.shape), np.zeros(d), 0.0
-    backwards = A.transpose(0, 2, 1).copy()
-    for t in range(n - 1, -1, -1):
-        gap, place = dynamics.gap_before[t], t % size
-        if place == size - 1 and t < n - 1:
-            means, P = starts[t // size]
-            _filter(dynamics, means, P, H, y, noise, t - place, record)
-        in_noise += _step_back(r, N, H[t], gains[place], errors[place], variances[place], w)
-        for i in range(m, d):
-            in_drifts[i] += (r[i, 0] ** 2 - N[i, i]) / 2 * dynamics.gaps[gap]
-        for j in range(m):
-            smoothed = before[place, j]
-            for k in range(d):
-                smoothed += spread[place, j, k] * r[k, 0]
-            for i in range(m):
-                total = r[i, 0] * smoothed
-                for k in range(d):
-                    total -= N[i, k] * spread[place, j, k]
-                in_A[gap, i, j] += total
-                in_Q[gap, i, j] += (r[i, 0] * r[j, 0] - N[i, j]) / 2
-        _mix_rows(backwards[gap], r, work)
-        _mix_rows(backwards[gap], N, work)
-        _mix_columns(backwards[gap], N, work)
+
+@inlined
+def _extents(sizes: Any, A: NDArray, means: NDArray) -> tuple[int, int, int, int]:
+    return (
+        len(sizes[0]) or means.shape[0],
+        len(sizes[1]) or A.shape[0],
+        len(sizes[2]) or A.shape[1],
+        len(sizes[3]) or means.shape[1],
+    )
+
+
+@inlined
+def _band(bands: NDArray, i: int, m: int, width: int) -> int:
+    return 0 if width == m else max(bands[i], 0)
+
+
+@inlined
+def _copy(source: NDArray, target: NDArray, height: int, length: int) -> None:
+    for i in range(height):
+        for j in range(length):
+            target[i, j] = source[i, j]
+
+
+@inlined
+def _mix_rows(
+    A: NDArray, bands: NDArray, m: int, width: int, matrix: NDArray, length: int, out: NDArray
+) -> None:
+    """A times the first m rows."""
+    for i in range(m):
+        first = _band(bands, i, m, width)
+        for j in range(length):
+            out[i, j] = A[i, 0] * matrix[first, j]
+        for k in range(1, width):
+            for j in range(length):
+                out[i, j] += A[i, k] * matrix[first + k, j]
+
+
+@inlined
+def _mix_columns(
+    A: NDArray, bands: NDArray, m: int, width: int, rows: NDArray, d: int, out: NDArray
+) -> None:
+    """From the first m rows of A P, those of A P Aᵀ."""
+    for i in range(m):
+        for j in range(i, m):
+            first, total = _band(bands, j, m, width), 0.0
+            for k in range(width):
+                total += rows[i, first + k] * A[j, k]
+            out[i, j] = total
+        for j in range(m, d):
+            out[i, j] = rows[i, j]
+
+
+@inlined
+def _mirror(matrix: NDArray, m: int) -> None:
+    for i in range(m):
+        for j in range(i):
+            matrix[i, j] = matrix[j, i]
+
+
+@inlined
+def _multiply(matrix: NDArray, vector: NDArray, d: int, out: NDArray) -> float:
+    """Returns the quadratic form."""
+    form = 0.0
     for i in range(d):
-        w[i] = (r[i, 0] ** 2 - N[i, i]) / 2
-    return value, in_A, in_Q, in_drifts, w, in_noise
+        out[i] = matrix[i, i] * vector[i]
+    for i in range(d):
+        total, own = out[i], vector[i]
+        for j in range(np.uintp(i + 1), np.uintp(d)):  # Unsigned indices let the loop vectorise.
+            total += matrix[i, j] * vector[j]
+            out[j] += matrix[i, j] * own
+        out[i] = total
+        form += total * own
+    return form
 
 
 @compiled
-def smooth(
-    dynamics: Dynamics,
-    means: NDArray,
-    P: NDArray,
+def forward(
+    sizes: Any,
+    A: NDArray,
+    Q: NDArray,
+    bands: NDArray,
+    entries: NDArray,
+    gaps: NDArray,
+    drifts: NDArray,
     H: NDArray,
     Y: NDArray,
-    noise: float,
-    is_asked: NDArray,
-    parts: NDArray,
-) -> tuple[NDArray, NDArray]:
-    """The posterior of h · state at the steps that are asked for, which have no observation.
+    noises: NDArray,
+    last_means: NDArray,
+    last_P: NDArray,
+    predicted: NDArray,
+    variances: NDArray,
+    covariances: NDArray,
+    before: NDArray,
+    spread: NDArray,
+) -> None:
+    """Fill the record, and carry the state from the start of the stretch to its end.
 
-    ``means``, with a column for each of Y's, and ``P`` are those of the state at the start, and
-    become those at the end. Each row of ``parts`` picks some states. The results have the shapes
-    (n_asked, n_parts, n_targets) and (n_asked, n_parts).
+    H may have one row, for all the steps.
     """
-    (n, d), A, count = H.shape, dynamics.transitions, Y.shape[1]
-    asked, first = int(np.count_nonzero(is_asked)), int(np.argmax(is_asked))
-    found, variances = np.zeros((asked, len(parts), count)), np.zeros((asked, len(parts)))
-    # Only the observations that follow a step can change what was predicted for it.
-    last = n - 1 - int(np.argmin(is_asked[::-1])) if 0 < asked < n else -1
-    kept = max(last + 1 - first, 0) + 1
-    gains, errors, spreads = np.empty((kept, d)), np.empty((kept, count)), np.empty(kept)
-    covariances = np.empty((asked, len(parts), d))
-    work, h, number = np.empty((A.shape[1], max(d, count))), np.empty(d), 0
-    for t in range(n):
-        gap, place = dynamics.gap_before[t], min(max(t - first, -1), kept - 1)
-        _mix_rows(A[gap], P, work)
-        _mix_columns(A[gap], P, work)
-        _mix_rows(A[gap], means, work)
-        _disturb(dynamics, gap, P)
-        if not is_asked[t]:
-            spreads[place] = _observe(means, P, H[t], Y[t], noise, gains[place], errors[place])
-            continue
-        for part in range(len(parts)):
-            for i in range(d):
-                h[i] = H[t, i] * parts[part, i]
-                for c in range(count):
-                    found[number, part, c] += h[i] * means[i, c]
-            variances[number, part] = _multiply(P, h, covariances[number, part])
-        number += 1
-
-    r, N, backwards = np.zeros((d, count)), np.zeros((d, d)), A.transpose(0, 2, 1).copy()
-    number = asked - (n - 1 - last)
-    for t in range(last, first - 1, -1):
-        gap, place = dynamics.gap_before[t], t - first
-        if is_asked[t]:
-            number -= 1
-            for part in range(len(parts)):
-                own = covariances[number, part]
-                variances[number, part] -= _multiply(N, own, h)
+    d, m, width, count = _extents(sizes, A, last_means)
+    known = sizes[0]
+    means, P, own_A = scratch(known, d, count), scratch(known, d, d), scratch(known, m, width)
+    moved, rows, vectors = scratch(known, m, count), scratch(known, m, d), scratch(known, 2, d)
+    h, Ph, errors = vectors[0], vectors[1], scratch(known, 1, count)[0]
+    _copy(last_means, means, d, count)
+    _copy(last_P, P, d, d)
+    for t in range(len(Y)):
+        entry = max(entries[t], 0)
+        _copy(A[:, :, entry], own_A, m, width)
+        _mirror(P, m)
+        _mix_rows(own_A, bands, m, width, P, d, rows)
+        _mix_rows(own_A, bands, m, width, means, count, moved)
+        if len(before):
+            _copy(means, before[t], m, count)
+            for j in range(m):
                 for i in range(d):
+                    spread[t, j, i] = rows[i, j] if i < m else P[j, i]
+        _copy(moved, means, m, count)
+        _mix_columns(own_A, bands, m, width, rows, d, P)
+        for i in range(m):
+            for k in range(width):
+                P[i, _band(bands, i, m, width) + k] += Q[i, k, entry]
+        for i in range(m, d):
+            P[i, i] += drifts[i] * gaps[entry]
+
+        for i in range(d):
+            h[i] = H[t if len(H) > 1 else 0, i]
+        variances[t] = variance = _multiply(P, h, d, Ph)
+        precision = 1 / (variance + noises[t])
+        for c in range(count):
+            total = 0.0
+            for i in range(d):
+                total += h[i] * means[i, c]
+            predicted[t, c], errors[c] = total, (Y[t, c] - total) * precision
+        for i in range(d):
+            own = Ph[i]
+            for c in range(count):
+                means[i, c] += own * errors[c]
+            for j in range(np.uintp(i), np.uintp(d)):
+                P[i, j] -= own * precision * Ph[j]
+        for i in range(d if len(covariances) else 0):
+            covariances[t, i] = Ph[i]
+    _copy(means, last_means, d, count)
+    _copy(P, last_P, d, d)
+
+
+@compiled
+def backward(
+    sizes: Any,
+    A: NDArray,
+    bands: NDArray,
+    entries: NDArray,
+    gaps: NDArray,
+    H: NDArray,
+    Y: NDArray,
+    noises: NDArray,
+    last_r: NDArray,
+    last_N: NDArray,
+    predicted: NDArray,
+    variances: NDArray,
+    covariances: NDArray,
+    before: NDArray,
+    spread: NDArray,
+    weights: NDArray,
+    shifts: NDArray,
+    explained: NDArray,
+    in_A: NDArray,
+    in_Q: NDArray,
+    in_drifts: NDArray,
+) -> None:
+    """Fill a ``Smoothed``, and carry r and N from the end of the stretch to its start.
+
+    If the record is whole, add to the gradients. They are those of -½ (Σ_targets yᵀC⁻¹y + log|C|).
+    """
+    d, m, width, count = _extents(sizes, A, last_r)
+    known = sizes[0]
+    r, N, transposed = scratch(known, d, count), scratch(known, d, d), scratch(known, m, width)
+    moved, rows, vectors = scratch(known, m, count), scratch(known, m, d), scratch(known, 2, d)
+    h, w = vectors[0], vectors[1]
+    _copy(last_r, r, d, count)
+    _copy(last_N, N, d, d)
+    for t in range(len(Y) - 1, -1, -1):
+        entry, Ph, precision = max(entries[t], 0), covariances[t], 1 / (variances[t] + noises[t])
+        explained[t] = form = _multiply(N, Ph, d, w)
+        for i in range(d):
+            h[i] = H[t if len(H) > 1 else 0, i]
+            w[i] = precision * ((1 + precision * form) / 2 * h[i] - w[i])
+        for i in range(d):
+            own_h, own_w = h[i], w[i]
+            for j in range(np.uintp(i), np.uintp(d)):
+                N[i, j] += own_h * w[j] + own_w * h[j]
+        for c in range(count):
+            shift = 0.0
+            for i in range(d):
+                shift += Ph[i] * r[i, c]
+            shifts[t, c] = shift
+            weights[t, c] = weight = (Y[t, c] - predicted[t, c] - shift) * precision
+            for i in range(d):
+                r[i, c] += h[i] * weight
+        _mirror(N, m)
+
+        if len(before):
+            for j in range(m):  # The smoothed means of the step before.
+                for c in range(count):
+                    total = before[t, j, c]
+                    for k in range(d):
+                        total += spread[t, j, k] * r[k, c]
+                    moved[j, c] = total
+            for i in range(m):
+                for place in range(width):
+                    j = _band(bands, i, m, width) + place
+                    own_A, own_Q = 0.0, -N[i, j]
+                    for k in range(d):
+                        own_A -= N[i, k] * spread[t, j, k]
                     for c in range(count):
-                        found[number, part, c] += own[i] * r[i, c]
-        else:
-            _step_back(r, N, H[t], gains[place], errors[place], spreads[place], h)
-        _mix_rows(backwards[gap], r, work)
-        _mix_rows(backwards[gap], N, work)
-        _mix_columns(backwards[gap], N, work)
-    return found, variances
+                        own_A += r[i, c] * moved[j, c]
+                        own_Q += r[i, c] * r[j, c]
+                    in_A[i, place, entry] += own_A
+                    in_Q[i, place, entry] += own_Q / 2
+            for i in range(m, d):
+                total = -N[i, i]
+                for c in range(count):
+                    total += r[i, c] ** 2
+                in_drifts[i] += total / 2 * gaps[entry]
+
+        for j in range(m):
+            for k in range(width):
+                i = _band(bands, j, m, width) + k
+                place = j - _band(bands, i, m, width)
+                transposed[j, k] = A[i, place, entry] if 0 <= place < width else 0.0
+        _mix_rows(transposed, bands, m, width, r, count, moved)
+        _copy(moved, r, m, count)
+        _mix_rows(transposed, bands, m, width, N, d, rows)
+        _mix_columns(transposed, bands, m, width, rows, d, N)
+    _copy(r, last_r, d, count)
+    _copy(N, last_N, d, d)
+
+
+@compiled
+def simulate(
+    A: NDArray,
+    Q: NDArray,
+    bands: NDArray,
+    entries: NDArray,
+    gaps: NDArray,
+    drifts: NDArray,
+    H: NDArray,
+    normals: NDArray,
+    states: NDArray,
+    values: NDArray,
+) -> None:
+    """Carry draws of the state through a stretch, and add h · state at each step to ``values``.
+
+    ``normals`` has the shape (n_steps, n_states, n_draws).
+    """
+    (d, count), (m, width, _) = states.shape, A.shape
+    own_A, root, moved = np.empty((m, width)), np.zeros((m, m)), np.empty((m, count))
+    for t, entry in enumerate(entries):
+        if t == 0 or entry != entries[t - 1]:
+            _copy(A[:, :, entry], own_A, m, width)
+            for i in range(m):  # A Cholesky factor of Q, which need not be of full rank.
+                for j in range(bands[i], i + 1):
+                    left = Q[i, j - bands[i], entry]
+                    for k in range(bands[i], j):
+                        left -= root[i, k] * root[j, k]
+                    if i == j:
+                        root[i, j] = math.sqrt(max(left, 0.0))
+                    else:
+                        root[i, j] = left / root[j, j] if root[j, j] > 0 else 0.0
+        _mix_rows(own_A, bands, m, width, states, count, moved)
+        _copy(moved, states, m, count)
+        for i in range(d):
+            for j in range(bands[i] if i < m else i, i + 1):
+                size = root[i, j] if i < m else math.sqrt(drifts[i] * gaps[entry])
+                for c in range(count):
+                    states[i, c] += size * normals[t, j, c]
+            for c in range(count):
+                values[t, c] += H[t if len(H) > 1 else 0, i] * states[i, c]

@@ -124,3 +124,12 @@ def zeros(n_rows: int, n_columns: int, device: torch.device | None = None) -> Te
     if device is None or device.type == "cpu":
         return torch.from_numpy(np.zeros((n_rows, n_columns)))
     return torch.zeros(n_rows, n_columns, dtype=torch.float64, device=device)
+
+
+def free_bytes(device: torch.device) -> int | None:
+    """On a GPU; None stands for main memory."""
+    if device.type != "cuda":
+        return None
+    # Blocks that torch has cached are free too, though the driver counts them as used.
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached

@@ -33,8 +33,7 @@ from kernelbench.models.svm.search import SVCCV, SVRCV
 from kernelbench.models.tables.classifier import AutoClassifier
 from kernelbench.models.tables.encoding import TableEncoder
 from kernelbench.models.tables.regressor import AutoRegressor
-from kernelbench.solvers.gp import means
-from kernelbench.solvers.gp.exact import ExactPosterior
+from kernelbench.solvers.gp import means, quickest
 from kernelbench.solvers.gp.fitting import Fit
 from kernelbench.solvers.gp.model import GP
 from kernelbench.solvers.gp.posterior import Posterior
@@ -127,7 +126,7 @@ def _read_posterior(stored: dict[str, Any], data: Sample, inducing: Any) -> Post
     verify(stored["probe"], data.x, gp.kernel, gp.mean)
     common = as_tensor(stored["coefficients"]), stored["log_marginal_likelihood"], stored["jitter"]
     if inducing is None:
-        return ExactPosterior(gp, data, *common)
+        return quickest.restored(gp, data, *common)
     return SparsePosterior(gp, data, *common, as_tensor(inducing))
 
 

@@ -1,18 +1,64 @@
-"""Draws at many points, and forecasts of long series.
+"""Long series, and draws at many points.
 
-Usage: python scripts/benchmarks/long.py [functions | million | hours [N_HOURS] | mstl]
+Usage: python scripts/benchmarks/long.py [celerite | functions | million | hours [N_HOURS] | mstl]
 """
 
 import time
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from common import peak_gigabytes, print_header, print_row, run_parts, timed
 from numpy.typing import NDArray
+from scipy.optimize import minimize
 
 import kernelbench as kb
+from kernelbench.kernels import Matern
 
 WEEK = 168
+
+
+def celerite(*sizes: str) -> None:
+    print_header("uneven points", "task", "seconds", "celerite2", "ratio", "ours less its value")
+    for n in map(int, sizes or (10_000, 1_000_000)):
+        for task, calls in matern_tasks(n).items():
+            calls[0]()  # Loads the compiled code.
+            (ours, value), (its, other) = (timed(call, seconds=2) for call in calls)
+            figures = f"{ours:.3g}", f"{its:.3g}", f"{its / ours:.2f}x", f"{value - other:.2g}"
+            print_row(f"{n:,}", task, *figures)
+
+
+def matern_tasks(n: int) -> dict[str, tuple[Callable[[], float], Callable[[], float]]]:
+    """Ours and celerite2's. Both searches start from the same values."""
+    from celerite2 import GaussianProcess
+    from celerite2.terms import Matern32Term
+
+    random = np.random.default_rng(0)
+    t = np.sort(random.uniform(0, n / 10, n))
+    X, peer = t[:, None], GaussianProcess(Matern32Term(sigma=1.0, rho=1.0))
+    y = random.normal(kb.GPRegressor(Matern(1.5, 3.0)).sample_y(X, 1, 0)[:, 0], 0.3)
+
+    def ours(*model: Any, **options: Any) -> float:
+        gp = kb.GPRegressor(*model, mean="zero", **options)
+        return gp.fit(X, y).log_marginal_likelihood_value_
+
+    def its(amplitude: float, lengthscale: float, noise: float) -> float:
+        # Its Matérn is a limit in eps, and at the default of 0.01 is not quite the same model.
+        peer.kernel = Matern32Term(sigma=amplitude**0.5, rho=lengthscale, eps=1e-3)
+        peer.compute(t, diag=noise, quiet=True)
+        return peer.log_likelihood(y)
+
+    def its_fit() -> float:
+        # With SciPy's default step, rounding swamps the differences that stand for its gradient.
+        settings = {"method": "L-BFGS-B", "bounds": [(-14, 14)] * 3, "options": {"eps": 1e-6}}
+        start = np.log([1, 1, y.var() / 10])
+        return -n * minimize(lambda logs: -its(*np.exp(logs)) / n, start, **settings).fun
+
+    return {
+        "likelihood": (lambda: ours(Matern(1.5, 3.0), 0.1, optimize=False), lambda: its(1, 3, 0.1)),
+        "fit": (lambda: ours(1.0 * Matern(1.5, 1.0), hyperparameters="likelihood"), its_fit),
+    }
 
 
 def fitted_gp(hyperparameters: str) -> kb.GPRegressor:
@@ -74,4 +120,4 @@ def mstl() -> None:
 
 
 if __name__ == "__main__":
-    run_parts({part.__name__: part for part in (functions, million, hours, mstl)})
+    run_parts({part.__name__: part for part in (celerite, functions, million, hours, mstl)})

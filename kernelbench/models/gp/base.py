@@ -91,7 +91,6 @@ class GaussianProcess(validation.KernelEstimator):
         kernel, mean = self._checked_kernel(plan.uses_priors), self._checked_mean(x.shape[1])
         each = samples(self._on_device(self._learnable_form(x, kernel)))
         size = max(map(len, each))
-        plan.require_memory(size, len(each), self._device())
         starts = self.__dict__.pop("_starts", [None] * len(each))
         with for_factorising(plan.inducing or size):
             self.fits_ = [
@@ -100,10 +99,10 @@ class GaussianProcess(validation.KernelEstimator):
                     mean,
                     likelihood,
                     data,
-                    replace(copy.deepcopy(plan), start=start),
+                    replace(copy.deepcopy(plan), start=start, n_fits=len(each) - number),
                     self.kernel is None,
                 )
-                for data, start in zip(each, starts, strict=True)
+                for number, (data, start) in enumerate(zip(each, starts, strict=True))
             ]
 
     def _starting_from(self, other: "GaussianProcess") -> Self:

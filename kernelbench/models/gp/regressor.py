@@ -21,13 +21,13 @@ from kernelbench.linalg.threads import for_factorising
 from kernelbench.linalg.tiles import ALL
 from kernelbench.models import validation
 from kernelbench.models.gp.base import GaussianProcess, one_or_list
-from kernelbench.solvers.gp import families, fitting
+from kernelbench.solvers.gp import families, fitting, quickest
 from kernelbench.solvers.gp.exact import ExactPosterior
 from kernelbench.solvers.gp.export import ExactModel
 from kernelbench.solvers.gp.likelihoods import ConstantNoise, GaussianNoise, PerRowNoise
 from kernelbench.solvers.gp.mixture import Marginals, Noise, no_noise
 from kernelbench.solvers.gp.observations import NonGaussian
-from kernelbench.solvers.gp.posterior import Posterior, Predictive
+from kernelbench.solvers.gp.posterior import Posterior
 from kernelbench.solvers.gp.varying import VaryingNoise
 
 _LIKELIHOODS = ("gaussian", "varying", "student", "poisson")
@@ -161,7 +161,7 @@ class GPRegressor(RegressorMixin, GaussianProcess):
 
     @torch.inference_mode(False)
     def append(self, X: Any, y: Any, noise_variance: Any = None) -> Self:
-        """Condition on more rows, keeping the hyperparameters, by extending the Cholesky factor.
+        """Condition on more rows, keeping the hyperparameters.
 
         Parameters
         ----------
@@ -333,8 +333,8 @@ class GPRegressor(RegressorMixin, GaussianProcess):
             given = Sample.of(X)
             x = self._on_device(given.x)
             kernel = self._checked_kernel().adapted(replace(given, x=x))
-            prior = Predictive(kernel, self._checked_mean(x.shape[1]))
-            draws, likelihood = prior.draws(x, count, random), self._likelihood(None, len(x))
+            draws = quickest.prior_draws(kernel, self._checked_mean(x.shape[1]), x, count, random)
+            likelihood = self._likelihood(None, len(x))
             if isinstance(likelihood, NonGaussian):
                 draws = likelihood.link().inverse(draws)
             return (draws.exp() if self.warp == "log" else draws).numpy(force=True)
@@ -415,7 +415,7 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         def moments(fit: fitting.Fit) -> list[Tensor]:
             rows, y = (
                 ALL if fit.rows is None else fit.rows,
-                as_tensor(fit.data.y).to(fit.mode.weights),
+                as_tensor(fit.data.y).to(fit.data.x.device),
             )
             return [each[rows] for each in fit.mixture.leave_one_out(y)]
 
@@ -523,9 +523,7 @@ class GPRegressor(RegressorMixin, GaussianProcess):
     def _new_noise(self, posterior: Posterior, x: Rows, given: Any) -> Tensor:
         n_rows = len(x)
         if given is not None:
-            return as_tensor(validation.per_row("noise_variance", given, n_rows)).to(
-                posterior.weights
-            )
+            return as_tensor(validation.per_row("noise_variance", given, n_rows)).to(x.device)
         if isinstance(posterior.gp.likelihood, VaryingNoise):
             return posterior.gp.likelihood.at(x).detach()
         if isinstance(posterior.gp.likelihood, PerRowNoise):

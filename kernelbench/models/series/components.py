@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelbench.models.series.predictive import Predictive
+from kernelbench.models.series.scales import Scale
 from kernelbench.models.series.structural import Parts
 
 
@@ -18,9 +19,8 @@ def as_summands(parts: Parts, whole: Predictive) -> tuple[NDArray, NDArray]:
     return mean, std
 
 
-def as_factors(parts: Parts, whole: Predictive) -> tuple[NDArray, NDArray]:
-    (scale,) = whole.scales
-    mean, std = _pooled(parts.means, np.sqrt(parts.variances), whole.weights)
+def as_factors(parts: Parts, scale: Scale, weights: NDArray) -> tuple[NDArray, NDArray]:
+    mean, std = _pooled(parts.means, np.sqrt(parts.variances), weights)
     factors = np.exp(scale.unit * mean)
     factors[:, 0] *= np.exp(scale.centre)
     return factors, factors * scale.unit * std

@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from kernelbench import progress
+from kernelbench.kernels.expressions import as_kernel
+from kernelbench.kernels.sample import Sample
+from kernelbench.linalg.rows import as_rows
 from kernelbench.linalg.threads import one_core
 from kernelbench.models import validation
 from kernelbench.models.gp.regressor import GPRegressor
@@ -18,9 +21,10 @@ from kernelbench.models.series.predictive import Predictive, floor_of
 from kernelbench.models.series.scales import Scale, from_scales
 from kernelbench.models.series.structural import OnKernel, Structural
 from kernelbench.models.series.times import Series
+from kernelbench.solvers.gp.state_space.choice import quicker_form
 
-#: A kernel of the user's own takes an n×n matrix, which at the second limit is 3 GB.
-MOST_OBSERVATIONS, MOST_WITH_KERNEL = 1_000_000, 20_000
+#: A kernel that has no state-space form takes an n×n matrix, which at the second limit is 3 GB.
+MOST_OBSERVATIONS, MOST_WITHOUT_FORM = 1_000_000, 20_000
 
 
 class Forecaster(validation.KernelEstimator):
@@ -42,8 +46,8 @@ class Forecaster(validation.KernelEstimator):
     floor : "auto", float or None
         The least value that is forecast. "auto" is 0 if y is never negative, and otherwise None.
     tune_rows : int, default 600
-        With a kernel of yours, a longer series has its hyperparameters learned on this many rows,
-        in short stretches. The forecast is conditioned on all rows.
+        With a kernel of yours that has no state-space form, a longer series has its hyperparameters
+        learned on this many rows, in short stretches. The forecast is conditioned on all rows.
 
     Attributes
     ----------
@@ -56,7 +60,7 @@ class Forecaster(validation.KernelEstimator):
     kernel_ : Kernel
         At the mode, for y or with ``log_`` for log y. In the built one, column 0 counts steps.
     gp_ : GPRegressor
-        With that kernel. For the built one it is fitted on first use, in an n×n matrix.
+        With that kernel. For the built one it is fitted on first use.
 
     Examples
     --------
@@ -273,10 +277,11 @@ class Forecaster(validation.KernelEstimator):
             t, X = self._rows(self.series_.observed())
         index, inputs = self._inputs(t, X)
         parts = self.model_.parts(inputs)
-        split = components.as_factors if self.log_ else components.as_summands
-        means, stds = (
-            pd.DataFrame(a, index, parts.names) for a in split(parts, self._predictive(inputs))
-        )
+        if self.log_:
+            found = components.as_factors(parts, self.model_.scales[0], self.model_.weights)
+        else:
+            found = components.as_summands(parts, self._predictive(inputs))
+        means, stds = (pd.DataFrame(each, index, parts.names) for each in found)
         return (means, stds) if return_std else means
 
     def fill_missing(self) -> Any:
@@ -305,12 +310,7 @@ class Forecaster(validation.KernelEstimator):
         return hasattr(self, "model_")
 
     def _check(self, index: pd.Index, values: NDArray) -> None:
-        most = MOST_OBSERVATIONS if self.kernel is None else MOST_WITH_KERNEL
-        if len(values) > most:
-            raise ValueError(
-                f"The series has {len(values):,} observations, and the limit is {most:,}. Use its "
-                "most recent part, or average over longer steps."
-            )
+        _require_at_most(len(values), MOST_OBSERVATIONS)
         if index.nunique() < 4:
             raise ValueError(f"A series needs values at 4 or more times; it has {index.nunique()}")
         if self.log not in ("auto", True, False):
@@ -350,6 +350,11 @@ class Forecaster(validation.KernelEstimator):
             np.log(y) if self.log_ else y,
         )
         some = _stretches(len(y), validation.count("tune_rows", self.tune_rows, 20))
+        data = Sample(as_rows(inputs), z)
+        if quicker_form(as_kernel(self.kernel).adapted(data), data.x):
+            some = np.arange(len(y))
+        else:
+            _require_at_most(len(y), MOST_WITHOUT_FORM, " for a kernel with no state-space form")
         gp = GPRegressor(self.kernel).fit(inputs[some], z[some])
         if len(some) < len(y):
             gp = GPRegressor(gp.kernel_, gp.noise_variance_, optimize=False).fit(inputs, z)
@@ -388,6 +393,14 @@ class Forecaster(validation.KernelEstimator):
         if values.ndim == 2:
             return pd.DataFrame(values, index)
         return pd.Series(values, index, name=self.series_.name)
+
+
+def _require_at_most(count: int, most: int, reason: str = "") -> None:
+    if count > most:
+        raise ValueError(
+            f"The series has {count:,} observations, and the limit is {most:,}{reason}. Use its "
+            "most recent part, or average over longer steps."
+        )
 
 
 def _stretches(n_rows: int, wanted: int) -> NDArray:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,25 +11,23 @@ from gpytorch.means import ZeroMean
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from kernelbench import memory
 from kernelbench.kernels.sample import Sample
 from kernelbench.models.series import periods
 from kernelbench.models.series.design import Design
 from kernelbench.models.series.scales import Scale
-from kernelbench.models.series.structural import Structural
-from kernelbench.solvers.gp import sampling
+from kernelbench.models.series.structural import Structural, steps_of
+from kernelbench.solvers.gp import refining, sampling
 from kernelbench.solvers.gp.learning import learn
 from kernelbench.solvers.gp.likelihoods import ConstantNoise
 from kernelbench.solvers.gp.model import GP
 from kernelbench.solvers.gp.objective import Objective
 from kernelbench.solvers.gp.priors import LogPosterior
 from kernelbench.solvers.gp.state_space.evidence import FilteredEvidence
-from kernelbench.solvers.gp.state_space.system import System
 
 _MAX_ITER, _MOST_FOUND = 200, 3
-#: A long series is first searched on one part in so many. From that mode, or from another scale's,
-#: it then takes only a few iterations.
-_PILOT_SHARE, _FEW_ITER = 6, 8
+#: A long series is first searched on so many times √n rows, and then in a few iterations each on
+#: more and more, by up to this factor.
+_PILOT_ROWS, _FEW_ITER, _GROWTH = 15, 16, 8
 #: The draws, over all scales. A long series has fewer, as they cost more and matter less: no more
 #: than ``_WORK`` over its rows times its states squared.
 _DRAWS, _FEWEST_DRAWS, _WORK = 32, 4, 1e8
@@ -49,6 +47,8 @@ class _Mode(NamedTuple):
     point: NDArray
     #: Of y, with the priors.
     log_density: float
+    #: Of the posterior there, on a long series.
+    covariance: Any = None
 
 
 class _Learner:
@@ -59,11 +59,9 @@ class _Learner:
         self.kernel, self.names, learned = design.model()
         self._learned = [*learned, "noise"]
         self.kernel.double()
-        self.system = System(self.kernel, self.x)
-        size = self.system.layout.n_states
-        memory.require(24 * len(y) * size, f"A forecaster with {size} states on {len(y):,} rows")
+        self.steps = steps_of(self.kernel, self.x)
         self._adjustment = periods.Adjustment(design.seasons, design.clock, index, covariates)
-        self._evidence = FilteredEvidence(self.system, self.system.steps(self.x, 0.0))
+        self._evidence = FilteredEvidence(self.steps)
         noise = ConstantNoise(math.exp(design.priors["noise"].centre), learned=True)
         data = Sample(torch.from_numpy(self.x), y)
         self._objective = Objective(GP(self.kernel, ZeroMean(), noise), data, self._evidence)
@@ -72,20 +70,23 @@ class _Learner:
 
     @property
     def affordable_draws(self) -> float:
-        return min(_DRAWS, _WORK / len(self._y) / self.system.layout.n_states**2)
+        return min(_DRAWS, _WORK / len(self._y) / self.steps.system.sizes.states**2)
 
-    def mode(self, scale: Scale, start: NDArray | None = None) -> _Mode:
-        """``start`` is the mode on another scale."""
+    def mode(self, scale: Scale, *others: _Mode) -> _Mode:
+        """``others`` are the modes on other scales. If there are two, this scale lies between."""
         self._use(scale := scale.standardised(self._y, self._adjustment.changes))
-        is_long = self.affordable_draws < _FEWEST_DRAWS
-        max_iter = _FEW_ITER if is_long and start is not None else _MAX_ITER
-        start = self._first_start() if start is None else start
-        if is_long and max_iter == _MAX_ITER and (first := len(self._y) // _PILOT_SHARE) > 500:
-            self._use(scale, first)
-            start, max_iter = self._search(start, _MAX_ITER)[0], 2 * _FEW_ITER
-            self._use(scale)
-        point, value = self._search(start, max_iter)
-        return _Mode(scale, point, value + scale.log_jacobian(self._y))
+        start = others[0].point if others else self._first_start()
+        jacobian = scale.log_jacobian(self._y)
+        if self.affordable_draws >= _FEWEST_DRAWS:
+            point, value = self._search(start)
+            return _Mode(scale, point, value + jacobian)
+        if others:
+            start = np.mean([other.point for other in others], 0)
+            estimate = refining.Estimate(start, others[-1].covariance)
+        else:
+            estimate = self._from_pilot(scale, start)
+        (point, covariance), value = refining.refined(self._posterior, estimate, _FEW_ITER)
+        return _Mode(scale, point, value + jacobian, covariance)
 
     def draws(self, mode: _Mode, count: int, random: np.random.Generator) -> list[NDArray]:
         self._use(mode.scale)
@@ -98,15 +99,29 @@ class _Learner:
         self._posterior.assign(point)
         return self._evidence.logs(self._objective.gp)
 
+    def _from_pilot(self, scale: Scale, start: NDArray) -> refining.Estimate:
+        """For all the rows, from the first ones."""
+        n = len(self._y)
+        self._use(scale, few := min(n, int(_PILOT_ROWS * math.sqrt(n))))
+        estimate = refining.measured(self._posterior, self._search(start)[0])
+        n_stages = max(math.ceil(math.log(n / few, _GROWTH)), 1)
+        growth = (n / few) ** (1 / n_stages)
+        for stage in range(1, n_stages):
+            self._use(scale, round(few * growth**stage))
+            estimate = refining.extrapolated(estimate, growth)
+            estimate = refining.refined(self._posterior, estimate, _FEW_ITER)[0]
+        self._use(scale)
+        return refining.extrapolated(estimate, growth)
+
     def _first_start(self) -> NDArray:
         """From a small drift, a search would take a steep line for a random walk."""
         rise = (self._objective.data.y[-1] / self.x[-1, 0]) ** 2
         excess = math.log(max(rise / math.exp(self.design.priors["drift"].centre), 1.0))
         return self._posterior.coordinates(excess * np.equal(self._learned, "drift"))
 
-    def _search(self, start: NDArray, max_iter: int) -> tuple[NDArray, float]:
+    def _search(self, start: NDArray) -> tuple[NDArray, float]:
         random = np.random.default_rng(0)
-        point, history = learn(self._posterior, [], max_iter, False, 0, random, start)
+        point, history = learn(self._posterior, [], _MAX_ITER, False, 0, random, start)
         return point, max(value for _, value in history)
 
     def _use(self, scale: Scale, n_rows: int | None = None) -> None:
@@ -136,7 +151,10 @@ def fit(
             break
         learner, last = richer, mode
 
-    modes = [*(learner.mode(scale, last.point) for scale in scales[:-1]), last]
+    modes: list[_Mode] = []
+    for scale in scales[:-1]:
+        modes.append(learner.mode(scale, last, *modes))
+    modes.append(last)
     # No scale is the true one, so a difference between two varies by about √n.
     scores = [_SHARPNESS * mode.log_density / math.sqrt(len(y)) for mode in modes]
     shares = softmax(scores + np.log([POWERS[scale.power] for scale in scales]))
@@ -163,4 +181,4 @@ def fit(
         np.array(weights) / sum(weights),
         math.exp(learner.logs(modes[0].point)[-1]),  # Which also leaves the kernel at that mode.
     )
-    return fitted.given(learner.x, y, learner.system)
+    return fitted.given(learner.x, y, learner.steps)

@@ -12,7 +12,9 @@ from kernelbench.models.gp.regressor import GPRegressor
 from kernelbench.models.series import times
 from kernelbench.models.series.design import Design
 from kernelbench.models.series.scales import Scale
-from kernelbench.solvers.gp.state_space.conditioned import Conditioned
+from kernelbench.solvers.gp.state_space import smoothing
+from kernelbench.solvers.gp.state_space.filter import Filter
+from kernelbench.solvers.gp.state_space.steps import Steps
 from kernelbench.solvers.gp.state_space.system import System
 
 #: A season counts as found if its fitted size is so many times its uncertainty, in variance.
@@ -25,6 +27,10 @@ class Parts(NamedTuple):
     names: list[str]
     means: NDArray
     variances: NDArray
+
+
+def steps_of(kernel: Kernel, x: NDArray) -> Steps:
+    return Steps(System(kernel.state_space(list(range(x.shape[1]))) or [], shares_states=True), x)
 
 
 @dataclass
@@ -44,13 +50,11 @@ class Structural:
     noise: float
     _gp: GPRegressor | None = field(default=None, repr=False)
 
-    def given(self, x: NDArray, y: NDArray, system: System | None = None) -> Self:
+    def given(self, x: NDArray, y: NDArray, steps: Steps | None = None) -> Self:
         """The rows that it was fitted on, in time order."""
-        targets = [scale(y) for scale in self.scales]
-        self._x, self._z, system = x, targets[0], system or System(self.kernel, x)
-        self._posterior = Conditioned(
-            system, x, [targets[s] for s in self.scale_of_draw], self.logs
-        )
+        self._targets, self._noises = [scale(y) for scale in self.scales], np.exp(self.logs[:, -1])
+        self._steps = steps or steps_of(self.kernel, x)
+        self._own: list[Filter] = []
         return self
 
     def inputs(self, index: pd.Index, covariates: NDArray) -> NDArray:
@@ -58,22 +62,24 @@ class Structural:
 
     def normals(self, inputs: NDArray) -> tuple[NDArray, NDArray]:
         """The mean and standard deviation of a new observation, for each draw and time."""
-        means, variances = self._posterior.moments(inputs, self._masks().max(0, keepdims=True))
-        return means[..., 0], np.sqrt(variances[..., 0] + self._posterior.noises[:, None])
+        means, variances = self._moments(inputs, None)
+        return means[..., 0], np.sqrt(variances[..., 0] + self._noises[:, None])
 
     def parts(self, inputs: NDArray) -> Parts:
-        return Parts(
-            list(dict.fromkeys(self.names)), *self._posterior.moments(inputs, self._masks())
-        )
+        return Parts(list(dict.fromkeys(self.names)), *self._moments(inputs, self._masks()))
 
     def paths(self, inputs: NDArray, draws: NDArray, random: np.random.Generator) -> NDArray:
         """With noise, of shape (n_times, n_paths). ``draws`` says which each path is from."""
-        paths = self._posterior.draws(inputs, draws, random)
-        return random.normal(paths, np.sqrt(self._posterior.noises[draws]))
+        filters, paths = self._filters(inputs[:, 0].min()), np.empty((len(inputs), len(draws)))
+        means = smoothing.moments(filters, inputs)[0][:, :, 0]
+        counts = np.bincount(draws, minlength=len(filters)).tolist()
+        for number, own in enumerate(smoothing.departures(filters, inputs, counts, random)):
+            paths[:, draws == number] = means[number] + own
+        return random.normal(paths, np.sqrt(self._noises[draws]))
 
     def periods(self) -> list[float]:
         """By the size of each cycle at the end of the series, from the largest down."""
-        ends = self._posterior.ends()
+        ends = [each.states[-1] for each in self._filters()]
         masks = dict(zip(dict.fromkeys(self.names), self._masks(), strict=True))
         sizes = self.weights.dot([mean[:, 0] ** 2 for mean, _ in ends])
         doubts = self.weights.dot([covariance.diagonal() for _, covariance in ends])
@@ -93,13 +99,40 @@ class Structural:
         if self._gp is None:
             scale = self.scales[0]
             model = GPRegressor(self.scaled_kernel, scale.unit**2 * self.noise, optimize=False)
-            self._gp = model.fit(self._x, scale.centre + scale.unit * self._z)
+            self._gp = model.fit(self._steps.x, scale.centre + scale.unit * self._targets[0])
         return self._gp
+
+    def _filters(self, earliest: float = 0.0) -> list[Filter]:
+        """One for each draw. To look back before the first row, the trend must start earlier."""
+        if earliest >= 0 and self._own:
+            return self._own
+        steps = self._steps
+        if earliest < 0:
+            steps = Steps(steps.system.starting_at(earliest), steps.x)
+        filters = [
+            Filter(steps, steps.system.values(logs[:-1])[0], y[:, None], np.full(len(y), noise))
+            for logs, noise, y in zip(
+                self.logs, self._noises, (self._targets[s] for s in self.scale_of_draw), strict=True
+            )
+        ]
+        self._own = filters if earliest >= 0 else self._own
+        return filters
+
+    def _moments(self, inputs: NDArray, masks: NDArray | None) -> tuple[NDArray, NDArray]:
+        """Rows before the first go by themselves, so that they change no others."""
+        shape = len(self.logs), len(inputs), 1 if masks is None else len(masks)
+        means, variances = np.empty(shape), np.empty(shape)
+        for rows in (inputs[:, 0] < 0, inputs[:, 0] >= 0):
+            if rows.any():
+                filters = self._filters(inputs[rows, 0].min())
+                found, variances[:, rows] = smoothing.moments(filters, inputs[rows], masks)
+                means[:, rows] = found[..., 0]
+        return means, variances
 
     def _masks(self) -> NDArray:
         """For each part, which states are its own."""
-        system, parts = self._posterior.system, list(dict.fromkeys(self.names))
-        masks = np.zeros((len(parts), system.layout.n_states))
+        system, parts = self._steps.system, list(dict.fromkeys(self.names))
+        masks = np.zeros((len(parts), system.sizes.states))
         for name, states in zip(self.names, system.states_of_term, strict=True):
             masks[parts.index(name), states] = 1
         return masks

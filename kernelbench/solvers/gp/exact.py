@@ -24,27 +24,22 @@ from kernelbench.kernels.sample import Sample
 from kernelbench.linalg import blas, cholesky
 from kernelbench.linalg.pairs import Pairs
 from kernelbench.linalg.rows import Rows, as_tensor, take_rows
-from kernelbench.linalg.tiles import fill, upper_tiles, zeros
+from kernelbench.linalg.tiles import fill, free_bytes, upper_tiles, zeros
 from kernelbench.solvers.gp.means import MeanFit
 from kernelbench.solvers.gp.model import GP
-from kernelbench.solvers.gp.posterior import Factors
+from kernelbench.solvers.gp.posterior import Factors, Predictive
 
 #: Up to this many rows, keeping the kernel's tiles is cheaper than computing them twice.
 _KEEP_TILES_ROWS = 1500
 
 
 def require_memory(n: int, device: torch.device, copies: int = 1) -> None:
-    free = None
-    if device.type == "cuda":
-        # Blocks that torch has cached are free too, though the driver counts them as used.
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        free = torch.cuda.mem_get_info(device)[0] + cached
     memory.require(
         8 * n * (copies * n + 2000),
         f"An exact Gaussian process on {n:,} rows",
         "Set inducing=m for a sparse approximation. tune_rows=m makes an exact fit quicker, but "
         "not smaller.",
-        free,
+        free_bytes(device),
     )
 
 
@@ -71,11 +66,8 @@ class Exact:
             solved = _solve(work.factor, work.mean_fit, columns)
             value, outer = solved.log_likelihood + log_jacobian.item(), solved.alpha[:, None]
             if self._integrate_mean and columns.shape[1] > 1:
-                root = solved.forms[1:, 1:].clone()
-                if not cholesky.cholesky_in_place(root):
-                    return math.nan
-                value -= math.fsum(map(math.log, root.diagonal().tolist()))
-                outer = torch.cat([outer, cholesky.whiten(root, solved.columns[:, 1:])], 1)
+                volume, more = integrated_mean(solved.forms, solved.columns)
+                value, outer = value + volume, torch.cat([outer, more], 1)
             in_variances = work.send_gradient(outer)
         work.likelihood.backward(data, in_variances)
         if columns.requires_grad:
@@ -92,13 +84,9 @@ class Exact:
     def latent(self, gp: GP, data: Sample, same_kernel: bool) -> tuple[Tensor, Tensor]:
         work = self._workspace_for(gp, data)
         work.factorise(differentiable=False, keep=True, same_kernel=same_kernel)
-        solved = _solve(work.factor, work.mean_fit, work.mean_fit.targets()[0])
+        solved = cholesky.solve(work.factor, work.mean_fit.targets()[0])
         precision = cholesky.inverse_diagonal(work.factor, overwrite=True)
-        if self._integrate_mean:
-            precision -= _taken_by_mean(solved.columns[:, 1:], solved.forms[1:, 1:])
-        variance = 1 / precision
-        mean = as_tensor(data.y).to(variance) - solved.alpha * variance
-        return mean, torch.maximum(variance - work.likelihood.variances(data), 1e-14 * variance)
+        return cavities(gp, data, work.mean_fit, solved, precision, self._integrate_mean)
 
     def learnables(self) -> list[Learnable]:
         return []
@@ -203,13 +191,38 @@ def _solve(factor: Tensor, mean_fit: MeanFit, columns: Tensor) -> _Solved:
     return _Solved(solved, forms, combination, alpha, value)
 
 
+def integrated_mean(forms: Tensor, solved: Tensor) -> tuple[float, Tensor]:
+    """What integrating the mean out adds to the evidence, and a root of what it adds to W.
+
+    ``solved`` is C⁻¹ times the mean fit's columns, and is overwritten.
+    """
+    root = forms[1:, 1:].clone()
+    if not cholesky.cholesky_in_place(root):
+        raise cholesky.NotPositiveDefiniteError()
+    return -math.fsum(map(math.log, root.diagonal().tolist())), cholesky.whiten(root, solved[:, 1:])
+
+
+def cavities(
+    gp: GP, data: Sample, mean_fit: MeanFit, solved: Tensor, precision: Tensor, integrate_mean: bool
+) -> tuple[Tensor, Tensor]:
+    """The mean and variance of f at each row given the others, from the diagonal of C⁻¹."""
+    forms = mean_fit.targets()[0].T @ solved
+    if integrate_mean:
+        precision = precision - _taken_by_mean(solved[:, 1:], forms[1:, 1:])
+    variance = 1 / precision
+    mean = as_tensor(data.y).to(variance) - solved @ mean_fit.combination(forms) * variance
+    return mean, torch.maximum(variance - gp.likelihood.variances(data), 1e-14 * variance)
+
+
 def _taken_by_mean(solved: Tensor, precision: Tensor) -> Tensor:
     """The diagonal of C⁻¹H (HᵀC⁻¹H)⁻¹ HᵀC⁻¹."""
     return (solved * torch.linalg.solve(precision, solved.T).T).sum(1)
 
 
 def _factors(factor: Tensor, mean_fit: MeanFit, solved: _Solved) -> Factors:
-    return Factors([(-1, factor)], mean_fit, solved.columns[:, 1:], solved.forms[1:, 1:])
+    return Factors(
+        [(-1, cholesky.Triangle(factor))], mean_fit, solved.columns[:, 1:], solved.forms[1:, 1:]
+    )
 
 
 def _posterior(
@@ -232,6 +245,7 @@ class ExactPosterior:
     log_likelihood: float
     jitter: float
     kept_factors: Factors | None = field(default=None, repr=False)
+    predictive = Predictive
 
     @property
     def centres(self) -> Rows:
@@ -250,7 +264,7 @@ class ExactPosterior:
         """The factor is extended, not computed again."""
         old, device, kernel = len(self.data), data.x.device, gp.kernel
         require_memory(len(data), device)
-        ((_, old_factor),) = (self.kept_factors or self.factorise()).triangles
+        old_factor = (self.kept_factors or self.factorise()).triangles[0][1].matrix
         new = take_rows(data.x, slice(old, None))
         cross = fill(zeros(len(new), old, device), kernel.bind(Pairs(new, self.centres)))
         cholesky.whiten(old_factor, cross)
@@ -268,10 +282,7 @@ class ExactPosterior:
     @torch.no_grad()
     def leave_one_out(self, factors: Factors, uncertain_mean: bool) -> tuple[Tensor, Tensor]:
         """Each warped observation's mean and variance given the others, with the mean refitted."""
-        precision, solved = (
-            cholesky.inverse_diagonal(factors.triangles[0][1]),
-            factors.basis_weights,
-        )
+        precision, solved = factors.triangles[0][1].inverse_diagonal(), factors.basis_weights
         taken_by_mean = _taken_by_mean(solved, factors.basis_precision)
         z, leverage = self.gp.warp(as_tensor(self.data.y).to(solved)), precision - taken_by_mean
         return z - self.weights / leverage, 1 / (leverage if uncertain_mean else precision)

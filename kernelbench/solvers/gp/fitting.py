@@ -16,14 +16,14 @@ from kernelbench import progress
 from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.learnable import ready_to_learn, with_amplitudes
 from kernelbench.kernels.sample import Sample
-from kernelbench.linalg.rows import as_tensor, stack_rows
+from kernelbench.linalg.rows import Rows, as_tensor, stack_rows
 from kernelbench.linalg.threads import for_factorising
-from kernelbench.solvers.gp import copies, exact, sampling, sparse, warps
+from kernelbench.solvers.gp import copies, exact, quickest, sampling, sparse, warps
 from kernelbench.solvers.gp.families import Student
 from kernelbench.solvers.gp.inference import GaussianInference, Inference
 from kernelbench.solvers.gp.learning import History, learn, other_starts
 from kernelbench.solvers.gp.likelihoods import ConstantNoise, GaussianNoise, PerRowNoise
-from kernelbench.solvers.gp.means import MeanFit
+from kernelbench.solvers.gp.means import MeanFit, constant_value
 from kernelbench.solvers.gp.mixture import Mixture, keeps_factors
 from kernelbench.solvers.gp.model import GP
 from kernelbench.solvers.gp.objective import Objective
@@ -32,6 +32,7 @@ from kernelbench.solvers.gp.observed import ObservedMixture
 from kernelbench.solvers.gp.posterior import Posterior
 from kernelbench.solvers.gp.priors import LogPosterior
 from kernelbench.solvers.gp.sites import Sites, starting_targets
+from kernelbench.solvers.gp.state_space.choice import quicker_form
 from kernelbench.solvers.gp.varying import LearnedVaryingNoise
 
 Hyperparameters = Literal["auto", "average", "mode", "likelihood"]
@@ -64,16 +65,18 @@ class Plan:
     random: np.random.Generator
     #: The ``point`` of a like fit, perhaps to some of the rows, from which to search.
     start: NDArray | None = None
+    #: How many fits like this one must still find room, with it.
+    n_fits: int = 1
 
     @property
     def uses_priors(self) -> bool:
         return self.optimize and self.hyperparameters != "likelihood"
 
-    def require_memory(self, n: int, n_targets: int, device: torch.device) -> None:
-        if self.inducing is None:
-            exact.require_memory(n, device, n_targets)
-        else:
-            sparse.require_memory(min(self.inducing, n), n_targets)
+    def require_memory(self, kernel: Kernel, x: Rows) -> None:
+        if self.inducing is not None:
+            sparse.require_memory(min(self.inducing, len(x)), x.device, self.n_fits)
+        elif not quicker_form(kernel, x):
+            exact.require_memory(len(x), x.device, self.n_fits)
 
 
 @dataclass(frozen=True)
@@ -122,6 +125,7 @@ def fit(
         distinct, rows = np.unique(rows, return_inverse=True)
         data = replace(data.subset(distinct), origin=None)
     gp = _starting_model(kernel, mean, likelihood, data, plan, default_kernel)
+    plan.require_memory(gp.kernel, data.x)
     with progress.task("Fitting a Gaussian process"):
         return replace(
             _fit(gp, data, plan),
@@ -143,12 +147,12 @@ def append(fitted: Fit, more: Sample, known_noise: Tensor | None) -> Fit:
         if isinstance(posterior, sparse.SparsePosterior) and fitted.y is not None:
             return Sites(sparse.Sparse(posterior.centres, movable=False)).condition(gp, data)
         if fitted.y is not None:
-            return Sites(exact.Exact(fitted.uncertain_mean)).condition(gp, data)
+            return Sites(quickest.Quickest(fitted.uncertain_mean)).condition(gp, data)
         if known_noise is not None:
             variances = torch.cat([gp.likelihood.variances(old), known_noise])
             if isinstance(gp.likelihood, PerRowNoise) or variances.diff().any():
                 gp.likelihood = PerRowNoise(variances)
-        return posterior.updated(gp, data)
+        return quickest.updated(posterior, gp, data)
 
     draws = [_lightened(updated(draw), len(fitted.draws)) for draw in fitted.draws]
     rows = None if fitted.rows is None else np.append(fitted.rows, range(len(old), len(data)))
@@ -171,6 +175,9 @@ def _starting_model(
         data = replace(data, y=targets.numpy(force=True))
     kernel, mean = kernel.adapted(data), copy.deepcopy(mean)
     warp = warps.named(plan.warp, data.y).to(data.x.device)
+    is_all_given = isinstance(likelihood, GaussianNoise) and not (plan.optimize or default_kernel)
+    if is_all_given and constant_value(mean) is not None:  # Nothing needs the target's scale.
+        return GP(kernel, mean, likelihood.to(device), warp)  # type: ignore[union-attr]
     mean_fit = MeanFit(mean, warp, data)
     if mean_fit.basis.shape[1] >= max(len(data), 2):
         raise ValueError(
@@ -241,7 +248,7 @@ def _inference(gp: GP, data: Sample, plan: Plan) -> Inference:
 
 def _gaussian_inference(gp: GP, data: Sample, plan: Plan) -> GaussianInference:
     if plan.inducing is None:
-        return exact.Exact(integrate_mean=plan.uses_priors)
+        return quickest.Quickest(integrate_mean=plan.uses_priors)
     movable = plan.optimize and all(part.continuous for part in gp.kernel.walk())
     return sparse.Sparse(sparse.choose_inducing(data.x, plan.inducing, plan.random), movable)
 

@@ -20,7 +20,6 @@ from torch import Tensor
 from kernelbench import progress
 from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.random_functions import RandomFunctions
-from kernelbench.linalg import cholesky
 from kernelbench.linalg.pairs import expansions
 from kernelbench.linalg.rows import Rows, take_rows
 from kernelbench.linalg.tiles import spans
@@ -84,13 +83,13 @@ def posterior_draws(
     )
     seen, normal = prior(centres), _normal((len(centres), count), centres, random)
     if others:  # At inducing rows f has no noise, but a spread of its own.
-        spread = torch.linalg.solve_triangular(others[0][1].T, normal, upper=True)
-        seen -= first.tril() @ spread
+        spread = torch.linalg.solve_triangular(others[0][1].matrix.T, normal, upper=True)
+        seen -= first.matrix.tril() @ spread
     else:
         seen += (gp.likelihood.variances(posterior.data) + posterior.jitter).sqrt()[
             :, None
         ] * normal
-    weights, shifts = posterior.weights[:, None] - cholesky.solve(first, seen), None
+    weights, shifts = posterior.weights[:, None] - first.solve(seen), None
     if uncertain_mean and len(precision := factors.basis_precision):
         normal = _normal((len(precision), count), centres, random)
         shifts = torch.linalg.solve_triangular(

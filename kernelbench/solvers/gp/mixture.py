@@ -17,7 +17,7 @@ from torch import Tensor
 from kernelbench import progress
 from kernelbench.linalg.rows import Rows, take_rows
 from kernelbench.linalg.tiles import spans
-from kernelbench.solvers.gp import derivatives
+from kernelbench.solvers.gp import derivatives, quickest
 from kernelbench.solvers.gp.functions import Functions, posterior_draws
 from kernelbench.solvers.gp.posterior import Factors, Posterior, Predictive
 from kernelbench.solvers.gp.sampling import TEMPERING
@@ -109,9 +109,10 @@ class Mixture:
         chosen = np.zeros(count, int)
         if len(self.posteriors) > 1:
             chosen = random.integers(len(self.posteriors), size=count)
-        draws = self.posteriors[0].weights.new_empty(len(x), count)
-        for number, (posterior, each) in enumerate(self._components()):
+        draws = torch.empty(len(x), count, dtype=torch.float64, device=x.device)
+        for number, (posterior, _) in enumerate(self._components()):
             if len(own := np.flatnonzero(chosen == number)):
+                each = self._predictive(quickest.for_draws(posterior, x))
                 draws[:, own] = self._link(posterior).inverse(each.draws(x, len(own), random))
         return draws
 
@@ -127,7 +128,7 @@ class Mixture:
 
         @torch.no_grad()
         def evaluate(x: Rows) -> Tensor:
-            values = self.posteriors[0].weights.new_empty(len(x), count)
+            values = torch.empty(len(x), count, dtype=torch.float64, device=x.device)
             for rows in spans(len(x), 1 + _BATCH_ENTRIES // (count + x.shape[1])):
                 for posterior, own, draws in groups:
                     values[rows, own] = self._link(posterior).inverse(draws(take_rows(x, rows)))
@@ -151,8 +152,8 @@ class Mixture:
         def moments(posterior: Posterior) -> tuple[Tensor, Tensor]:
             factors = cache(partial(self._factors, posterior))
             terms = (
-                Predictive(kernel, None, posterior, factors, self.uncertain_mean)
-                for kernel in posterior.gp.kernel.terms()
+                posterior.predictive(kernel, None, posterior, factors, self.uncertain_mean, number)
+                for number, kernel in enumerate(posterior.gp.kernel.terms())
             )
             if not with_variances:
                 means = torch.stack([term.mean(x) for term in terms], 1)
@@ -214,13 +215,13 @@ class Mixture:
             progress.task("Predicting", len(self.posteriors)) if several else nullcontext() as task
         ):
             for each in self.posteriors:
-                factors = partial(self._factors, each)
-                yield (
-                    each,
-                    Predictive(each.gp.kernel, each.gp.mean, each, factors, self.uncertain_mean),
-                )
+                yield each, self._predictive(each)
                 if task:
                     task.advance()
+
+    def _predictive(self, posterior: Posterior) -> Predictive:
+        gp, factors = posterior.gp, cache(partial(self._factors, posterior))
+        return posterior.predictive(gp.kernel, gp.mean, posterior, factors, self.uncertain_mean)
 
     def _factors(self, posterior: Posterior) -> Factors:
         factors = posterior.kept_factors or posterior.factorise()

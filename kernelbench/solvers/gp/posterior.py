@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from kernelbench.kernels.sample import Sample
 from kernelbench.linalg import blas, cholesky
 from kernelbench.linalg.pairs import Pairs, expansions
 from kernelbench.linalg.rows import Rows, take_rows
-from kernelbench.linalg.tiles import fill, spans, zeros
+from kernelbench.linalg.tiles import fill, free_bytes, spans, zeros
 from kernelbench.solvers.gp import means
 from kernelbench.solvers.gp.means import MeanFit
 from kernelbench.solvers.gp.model import GP
@@ -23,12 +23,13 @@ from kernelbench.solvers.gp.model import GP
 _BAND_ENTRIES = 2**23
 
 
-class Factors(NamedTuple):
+@dataclass(eq=False)
+class Factors:
     """What a posterior needs for its spread, and not for its mean."""
 
     #: Each triangle L, and a sign. In turn, a ← L⁻¹a from a = k(centres, x), and ±aᵀa is added to
     #: the prior covariance.
-    triangles: list[tuple[int, Tensor]]
+    triangles: list[tuple[int, cholesky.Triangle]]
     mean_fit: MeanFit
     #: The posterior's ``weights`` if each column of the mean's basis H were the target.
     basis_weights: Tensor
@@ -41,12 +42,17 @@ class Posterior(Protocol):
 
     gp: GP
     data: Sample
-    weights: Tensor
     log_likelihood: float
     #: What had to be added to a diagonal to factorise it.
     jitter: float
     #: None until they are needed, in a model that was loaded from a file.
     kept_factors: Factors | None
+
+    @property
+    def predictive(self) -> type["Predictive"]: ...
+
+    @property
+    def weights(self) -> Tensor: ...
 
     @property
     def centres(self) -> Rows: ...
@@ -71,6 +77,8 @@ class Predictive:
         Gives the posterior's factors.
     uncertain_mean : bool
         Whether a linear mean's coefficients are integrated out, or count as known.
+    term : int, optional
+        The position of ``kernel`` among the terms of the posterior's, if it is one.
     """
 
     kernel: Kernel
@@ -78,6 +86,7 @@ class Predictive:
     posterior: Posterior | None = None
     factors: Callable[[], Factors] | None = None
     uncertain_mean: bool = False
+    term: int | None = None
 
     @torch.no_grad()
     def mean(self, x: Rows) -> Tensor:
@@ -100,11 +109,7 @@ class Predictive:
     @torch.no_grad()
     def covariance(self, x: Rows) -> Tensor:
         n, posterior = len(x), self.posterior
-        memory.require(
-            8 * n * (3 * n + (0 if posterior is None else len(posterior.centres))),
-            f"The covariance of {n:,} rows",
-            "Ask for standard deviations, or for fewer rows.",
-        )
+        self._require_memory(x, 0 if posterior is None else len(posterior.centres))
         covariance = fill(zeros(n, n, x.device), self.kernel.bind(Pairs(x, x, "exact")))
         if posterior is not None and self.factors is not None:
             cross = zeros(n, len(posterior.centres), x.device)
@@ -126,6 +131,14 @@ class Predictive:
             self.mean(x)[:, None].repeat(1, count), root.tril_(), normal, 1, 1
         )
 
+    def _require_memory(self, x: Rows, n_centres: int) -> None:
+        memory.require(
+            8 * len(x) * (3 * len(x) + n_centres),
+            f"The covariance of {len(x):,} rows",
+            "Ask for standard deviations, or for fewer rows.",
+            free_bytes(x.device),
+        )
+
     def _prior_mean(self, x: Rows) -> Tensor:
         if self.prior_mean is None:
             return torch.zeros(len(x), dtype=torch.float64, device=x.device)
@@ -139,17 +152,23 @@ class Predictive:
         ``basis`` takes the place of the mean's basis at x.
         """
         if self.uncertain_mean and len(factors.basis_precision):
-            # The part of the mean's basis at x that the kernel does not account for.
-            unexplained = -cross @ factors.basis_weights
-            if self.prior_mean is not None:
-                unexplained += factors.mean_fit.basis_at(x) if basis is None else basis
-            yield 1, cholesky.whiten(torch.linalg.cholesky(factors.basis_precision), unexplained)
+            yield 1, self._mean_correction(factors, x, cross @ factors.basis_weights, basis)
         for sign, triangle in factors.triangles:
-            yield sign, cholesky.whiten(triangle, cross)
+            yield sign, triangle.whiten(cross)
+
+    def _mean_correction(
+        self, factors: Factors, x: Rows, explained: Tensor, basis: Tensor | None = None
+    ) -> Tensor:
+        """From the part of the mean's basis at x that the kernel accounts for."""
+        unexplained = -explained.contiguous()
+        if self.prior_mean is not None:
+            unexplained += factors.mean_fit.basis_at(x) if basis is None else basis
+        return cholesky.whiten(torch.linalg.cholesky(factors.basis_precision), unexplained)
 
     def _bands(self, x: Rows, centres: Rows) -> Iterator[tuple[slice, Tensor]]:
         """k(x, centres), some rows at a time, in one reused buffer."""
-        height = min(len(x), max(512, _BAND_ENTRIES // len(centres)))
+        wanted = max(512, _BAND_ENTRIES // len(centres))
+        height = min(len(x), wanted, 1 + 4 * _BAND_ENTRIES // len(centres))
         buffer = zeros(height, len(centres), x.device)
         bands = list(spans(len(x), height))
         with progress.task("Predicting", len(bands)) as task:

@@ -48,7 +48,6 @@ _SHAPE_PER_ROW = 0.1
 _DOUBT = 10.0
 #: A period or frequency is log-normal, with this spread.
 _PERIOD_SPREAD = 0.5
-_MOST_FINER_STARTS = 5
 _STATED_TAIL = 0.3
 
 
@@ -163,7 +162,7 @@ class LogPosterior:
         raw = self._padded(self._raw(start)[0], 0.0)
         return [
             np.where(is_scaled, self.coordinates(raw - step * math.log(3)), start)
-            for step in range(1, 1 + min(count, _MOST_FINER_STARTS))
+            for step in range(1, 1 + count)
         ]
 
     def effective_parameters(self, mode: NDArray) -> float:

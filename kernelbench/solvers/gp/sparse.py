@@ -25,7 +25,7 @@ from kernelbench.kernels.sample import Sample
 from kernelbench.linalg import blas, cholesky
 from kernelbench.linalg.pairs import Pairs
 from kernelbench.linalg.rows import Rows, take_rows
-from kernelbench.linalg.tiles import ALL, spans
+from kernelbench.linalg.tiles import ALL, free_bytes, spans
 from kernelbench.solvers.gp.means import MeanFit
 from kernelbench.solvers.gp.model import GP
 from kernelbench.solvers.gp.posterior import Factors, Predictive
@@ -35,8 +35,8 @@ _RELATIVE_JITTER = 1e-8
 _BAND_ENTRIES = 2**21
 
 
-def require_memory(m: int, copies: int = 1) -> None:
-    memory.require(8 * m * m * (12 + 2 * copies), f"inducing={m}")
+def require_memory(m: int, device: torch.device, copies: int = 1) -> None:
+    memory.require(8 * m * m * (12 + 2 * copies), f"inducing={m}", free=free_bytes(device))
 
 
 def choose_inducing(x: Rows, count: int, random: np.random.Generator) -> Tensor:
@@ -81,7 +81,7 @@ class Sparse:
         columns, log_jacobian = mean_fit.targets()
         sums = self._gather(gp, data, mean_fit, columns)
         weights, residual = sums.weights, columns @ sums.combination
-        (_, factor), (_, inner_factor) = sums.factors.triangles
+        factor, inner_factor = (triangle.matrix for _, triangle in sums.factors.triangles)
 
         identity = torch.eye(len(weights), dtype=weights.dtype, device=weights.device)
         explained = identity - cholesky.mirrored(cholesky.invert_in_place(inner_factor))
@@ -172,7 +172,10 @@ class Sparse:
         weights = blas.solve_triangular(factor, solved, transposed=True)
         jitter += _RELATIVE_JITTER * own.diagonal().mean().item()
         factors = Factors(
-            [(-1, factor), (1, inner_factor)], mean_fit, weights[:, 1:], forms[1:, 1:]
+            [(-1, cholesky.Triangle(factor)), (1, cholesky.Triangle(inner_factor))],
+            mean_fit,
+            weights[:, 1:],
+            forms[1:, 1:],
         )
         return _Sums(factors, inner, weights @ combination, combination, bound, jitter)
 
@@ -196,6 +199,7 @@ class SparsePosterior:
     jitter: float
     centres: Tensor
     kept_factors: Factors | None = field(default=None, repr=False)
+    predictive = Predictive
 
     def factorise(self) -> Factors:
         factors = self.updated(self.gp.snapshot(), self.data).kept_factors
