@@ -13,6 +13,7 @@ from kernelbench.cli.compare import compare
 from kernelbench.cli.fit import fit
 from kernelbench.cli.forecast import forecast
 from kernelbench.cli.inspect import inspect
+from kernelbench.cli.options import printable
 from kernelbench.cli.predict import predict
 
 app = typer.Typer(
@@ -47,7 +48,7 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def _say(kind: str, message: object) -> None:
-    print(f"{kind}: {' '.join(str(message).split())}", file=sys.stderr)
+    print(f"{kind}: {' '.join(printable(message).split())}", file=sys.stderr)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

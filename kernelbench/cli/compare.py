@@ -4,13 +4,14 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from kernelbench.cli import fit, options
 
 
+@options.with_layout
 def compare(
     data: options.Data = "diabetes",
     target: options.Target = None,
@@ -36,10 +37,7 @@ def compare(
     missing: options.Missing = None,
     real: options.Real = None,
     text: options.Text = None,
-    sheet: options.Sheet = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
-    dayfirst: options.DayFirst = None,
+    **layout: Any,
 ) -> None:
     """Cross-validate SVR and a Gaussian process on a table, and say which predicts better."""
     X, y, settings = options.study(data, locals())

@@ -8,6 +8,7 @@ from typer import Option
 from kernelbench.cli import options
 
 
+@options.with_layout
 def fit(
     data: options.Data,
     save: Annotated[Path, Option(help="The model file to write, such as model.kb.")],
@@ -22,10 +23,7 @@ def fit(
     missing: options.Missing = None,
     real: options.Real = None,
     text: options.Text = None,
-    sheet: options.Sheet = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
-    dayfirst: options.DayFirst = None,
+    **layout: Any,
 ) -> None:
     """Fit a model to all the rows of a table, and save it for kernelbench predict."""
     X, y, settings = options.study(data, locals())

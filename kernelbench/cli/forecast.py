@@ -16,6 +16,7 @@ _FILES = [
 ]
 
 
+@options.with_layout
 def forecast(
     data: Annotated[str, Argument(help="A file with a time column and a value column.")],
     horizon: Annotated[int, Option(min=1, help="How many steps to forecast.")],
@@ -54,13 +55,10 @@ def forecast(
     missing: options.Missing = None,
     real: options.Real = None,
     text: options.Text = None,
-    sheet: options.Sheet = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
-    dayfirst: options.DayFirst = None,
+    **layout: Any,
 ) -> None:
     """Forecast a series, or many, with 95% intervals."""
-    table, target = options.load(data, locals(), target)
+    table, target = options.load(data, target, real, drop, missing=missing, text=text, **layout)
     labels, inputs = (
         [options.column(table, name) for name in names or []] for names in (by, covariate)
     )

@@ -1,24 +1,22 @@
 """``kernelbench inspect``"""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument
 
 from kernelbench.cli import options
 
 
+@options.with_layout
 def inspect(
     data: Annotated[str, Argument(help="A file, or a data set's name.")],
     drop: options.Drop = None,
     missing: options.Missing = None,
     text: options.Text = None,
-    sheet: options.Sheet = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
-    dayfirst: options.DayFirst = None,
+    **layout: Any,
 ) -> None:
     """Show how a file is read: its layout, and each column's kind, gaps and range."""
-    table, _ = options.load(data, locals())
+    table, _ = options.load(data, drop=drop, missing=missing, text=text, **layout)
 
     from kernelbench.data.tables import describe
 

@@ -1,6 +1,7 @@
 """Options that several commands share, and the table that they name."""
 
 import re
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -29,32 +30,54 @@ Groups = Annotated[
 Time = Annotated[str, Option(help="The column that orders rows in time, or none.")]
 Task = Annotated[str, Option(help="regression or classification.")]
 Seed = Annotated[int, Option(min=0, help="Seeds the folds and the fits.")]
-Sheet = Annotated[str | None, Option(help="A workbook's sheet, by name or number.")]
-Header = Annotated[
-    bool | None, Option("--header/--no-header", help="Whether the first row holds names.")
-]
-Decimal = Annotated[str | None, Option(help="The decimal mark: . or ,")]
-DayFirst = Annotated[bool | None, Option("--dayfirst/--monthfirst", help="How to read 01/02/2024.")]
 Out = Annotated[
     Path | None, Option(help="The folder for the results. [default: in kernelbench-results]")
 ]
 Json = Annotated[bool, Option("--json", help="Print only JSON.")]
 
-_READING = ("sheet", "missing", "text", "header", "decimal", "dayfirst")
+#: How a file is laid out and spelled. Every command takes these, and hands them to read_table.
+_LAYOUT = {
+    "sheet": Annotated[str | None, Option(help="A workbook's sheet, by name or number.")],
+    "skip": Annotated[int | None, Option(min=0, help="How many lines to pass over at the top.")],
+    "header": Annotated[
+        bool | None, Option("--header/--no-header", help="Whether the first row holds names.")
+    ],
+    "decimal": Annotated[str | None, Option(help="The decimal mark: . or ,")],
+    "dayfirst": Annotated[
+        bool | None, Option("--dayfirst/--monthfirst", help="How to read 01/02/2024.")
+    ],
+    "encoding": Annotated[str | None, Option(help="A text file's encoding, such as cp1250.")],
+}
+
+
+def with_layout(command: Any) -> Any:
+    """Turns a command's ``**layout`` into the options above."""
+    *own, _ = signature(command).parameters.values()
+    shared = [
+        Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        for name, kind in _LAYOUT.items()
+    ]
+    command.__signature__ = Signature([*own, *shared])
+    return command
 
 
 def load(
-    data: str, options: dict[str, Any], target: str | None = None
+    data: str,
+    target: str | None = None,
+    real: list[float] | None = None,
+    drop: list[str] | None = None,
+    **reading: Any,
 ) -> tuple["pd.DataFrame", Any]:
-    """The table in a file or named data set, and its target. ``options`` are a command's own."""
+    """The table in a file or named data set, and its target."""
+    from kernelbench.data.columns import find_column
     from kernelbench.data.named import NAMED
-    from kernelbench.data.tables import find_column, read_table
+    from kernelbench.data.tables import read_table
 
-    dropped = options["drop"] or []
-    reading = {name: options[name] for name in _READING if options.get(name) is not None}
+    dropped = drop or []
+    reading = {name: value for name, value in reading.items() if value is not None}
     if Path(data).expanduser().is_file():
         table = read_table(data, drop=dropped, **reading)
-        vouched = tuple(f"{code:g} " for code in options.get("real") or ())
+        vouched = tuple(f"{code:g} " for code in real or ())
         table.attrs["notes"] += [w for w in table.attrs["warnings"] if not w.startswith(vouched)]
         return table, column(table, target or table.columns[-1])
     if data not in NAMED:
@@ -75,7 +98,8 @@ def load(
 
 def study(data: str, options: dict[str, Any]) -> tuple["pd.DataFrame", "pd.Series", dict[str, Any]]:
     """The inputs, the target, and what the options say of how to learn from them."""
-    table, target = load(data, options, options["target"])
+    reading = {name: options[name] for name in ("target", "real", "drop", "missing", "text")}
+    table, target = load(data, **reading, **options["layout"])
     if table.shape[1] < 2:
         raise ValueError(f"{data} has only one column, but a model needs a target and an input")
     refuse_codes(table, options["real"])
@@ -101,7 +125,7 @@ def refuse_codes(table: "pd.DataFrame", real: list[float] | None) -> None:
 
 def column(table: "pd.DataFrame", wanted: str) -> Any:
     """Numbers count the file's columns, before any were dropped."""
-    from kernelbench.data.tables import find_column
+    from kernelbench.data.columns import find_column
 
     if (name := find_column(table.attrs["columns"], wanted)) not in table:
         raise ValueError(f"The column {name!r} is needed, but was dropped")

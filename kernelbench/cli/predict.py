@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+@options.with_layout
 def predict(
     file: Annotated[Path, Argument(help="A model from kernelbench fit, or compare --save.")],
     data: Annotated[str, Argument(help="A file of new rows. Columns are matched by name.")],
@@ -20,13 +21,9 @@ def predict(
     level: Annotated[float, Option(help="The probability of each interval.")] = 0.95,
     missing: options.Missing = None,
     real: options.Real = None,
-    sheet: options.Sheet = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
-    dayfirst: options.DayFirst = None,
+    **layout: Any,
 ) -> None:
     """Write a table again, with a saved model's predictions beside each row."""
-    given = dict(locals())
     if out is not None and out.suffix.lower() not in ("", ".csv", ".txt"):
         raise ValueError(f"--out is written as CSV, so it cannot be a {out.suffix} file")
     if not 0 < level < 1:
@@ -41,7 +38,7 @@ def predict(
             f"{file} holds a {type(model).__name__}, which Python can use through kb.load. "
             "This command takes a model from kernelbench fit or compare --save."
         )
-    written, inputs = _read(model, data, given)
+    written, inputs = _read(model, data, missing or [], real or [], layout)
     columns = _predictions(model.set_params(errors="nan"), inputs, level)
     reasons = model.outside(inputs)
     if count := (reasons != "").sum():
@@ -62,24 +59,27 @@ def predict(
         files.write_atomically(out.expanduser(), content)
 
 
-def _read(model: Any, data: str, given: dict[str, Any]) -> tuple["pd.DataFrame", "pd.DataFrame"]:
+def _read(
+    model: Any, data: str, missing: list[str], real: list[float], layout: dict[str, Any]
+) -> tuple["pd.DataFrame", "pd.DataFrame"]:
     """The file's cells as they were written, and the model's inputs as it needs them."""
     from kernelbench.models.tables.frames import require_columns, respelled
 
     if not Path(data).expanduser().is_file():
-        table, _ = options.load(data, given | {"drop": None, "text": None})
+        table, _ = options.load(data, missing=missing or None, **layout)
         return table, table
     encoder = model.encoder_
-    written, _ = options.load(data, given | {"drop": None, "text": True, "missing": None})
+    written, _ = options.load(data, text=True, **layout)
     matched = respelled(written, encoder.inputs_)
     require_columns(matched, encoder.inputs_)
-    remembered = {n: [*(given[n] or []), *getattr(model, n, [])] for n in ("missing", "real")}
-    unused = [
-        own for own, name in zip(written, matched, strict=True) if name not in encoder.inputs_
-    ]
-    reading = remembered | {"drop": unused, "text": encoder.of_kind("text", "smiles")}
-    inputs, _ = options.load(data, given | reading)
-    options.refuse_codes(inputs, remembered["real"])
+    inputs, _ = options.load(
+        data,
+        drop=[own for own, n in zip(written, matched, strict=True) if n not in encoder.inputs_],
+        missing=[*missing, *getattr(model, "missing", [])],
+        text=encoder.of_kind("text", "smiles"),
+        **layout,
+    )
+    options.refuse_codes(inputs, [*real, *getattr(model, "real", [])])
     return written, inputs
 
 

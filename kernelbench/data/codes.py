@@ -1,10 +1,12 @@
 """Numbers such as -999 that stand for a missing value."""
 
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 
 class Suspect(NamedTuple):
@@ -26,21 +28,36 @@ class Suspect(NamedTuple):
 def suspected_codes(table: pd.DataFrame) -> list[Suspect]:
     """Extremes that are spelled like a code, and lie apart from the other values."""
     suspects: dict[float, Suspect] = {}
-    numbers = table.select_dtypes("number", exclude="timedelta")
-    for name, column in zip(numbers, numbers.to_numpy(float, na_value=np.nan).T, strict=True):
-        values, counts = np.unique(column[np.isfinite(column)], return_counts=True)
-        for end, neighbour in ((0, 1), (-1, -2)) if len(values) > 2 else ():
-            code, distance = float(values[end]), abs(values[end] - values[neighbour])
-            spread, repeated = np.ptp(np.delete(values, end)), counts[end] > 1 and len(values) > 10
-            nines = re.fullmatch(r"-?99+(\.9+)?|-9\.9+", f"{code:g}")
-            lone_negative = code <= -99 and code % 100 == 0 and values[neighbour] > code / 4
-            if (nines and distance > spread / (4 if repeated else 1)) or (
-                repeated and lone_negative
-            ):
-                before = suspects.get(code, Suspect(code, [], False))
-                is_glaring = before.is_glaring or code < 0 or distance > spread
-                suspects[code] = Suspect(code, [*before.columns, name], bool(is_glaring))
+    for name, column in table.items():
+        if column.dtype.kind not in "fiu":
+            continue
+        for code, is_glaring in _codes(column.to_numpy(float, na_value=np.nan)):
+            before = suspects.get(code, Suspect(code, [], False))
+            before.columns.append(name)
+            suspects[code] = Suspect(code, before.columns, before.is_glaring or is_glaring)
     return list(suspects.values())
+
+
+def _codes(column: NDArray) -> Iterator[tuple[float, bool]]:
+    """Each suspected code, and whether it is glaring."""
+    if not (is_finite := np.isfinite(column)).all():
+        column = column[is_finite]
+    least, greatest = column.min(initial=np.inf), column.max(initial=-np.inf)
+    for code in (least, greatest) if least < greatest else ():
+        nines = re.fullmatch(r"-?99+(\.9+)?|-9\.9+", f"{code:g}")
+        hundreds = code <= -99 and code % 100 == 0
+        if not (nines or hundreds):
+            continue
+        others = column[column != code]
+        low, high = others.min(), others.max()
+        neighbour, spread = low if code == least else high, high - low
+        distance = abs(code - neighbour)
+        is_apart = (nines and distance > spread / 4) or (hundreds and neighbour > code / 4)
+        if not (spread and is_apart):
+            continue
+        is_repeated = len(column) - len(others) > 1 and len(pd.unique(others)) >= 10
+        if is_repeated or (nines and distance > spread):
+            yield float(code), bool(code < 0 or distance > spread)
 
 
 def refuse_codes(table: pd.DataFrame, real: Any, remedy: str) -> None:

@@ -1,8 +1,11 @@
 """Dates as people write them."""
 
 import re
+import warnings
+from contextlib import suppress
 
 import pandas as pd
+from pandas.tseries.api import guess_datetime_format
 
 from kernelbench.data.numbers import BadCellError
 
@@ -12,14 +15,20 @@ _YEAR = r"(?P<year>\d\d|\d{4})"
 _YEAR_FIRST, _NUMERIC, *_NAMED = (
     re.compile(pattern + _TIME, re.IGNORECASE)
     for pattern in (
-        r"\d{4}([-/]\d\d?|([-/.]\d\d?){2}|-?q[1-4])",
+        r"\d{4}([-/]\d\d?|([-/.]\d\d?){2})",
         rf"(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark){_YEAR}",
         rf"(?P<day>\d\d?)[-. ]+(?P<month>{_MONTH})[-, ]+{_YEAR}",
         rf"(?P<month>{_MONTH}) (?P<day>\d\d?),? {_YEAR}",
         rf"(?P<month>{_MONTH})(?:-| (?=\d{{4}})){_YEAR}",
+        rf"(?P<year>\d{{4}})[- ](?P<month>{_MONTH})(?:[- ](?P<day>\d\d?))?",
+        r"(?P<year>\d{4})[- ]?q(?P<quarter>[1-4])",
+        r"q(?P<quarter>[1-4])[-/ ](?P<year>\d{4})",
     )
 )
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?")
 COMPACT_DATE = re.compile(r"[12]\d{3}[01]\d[0-3]\d")
+#: A longer column is read in bulk, by a format that reads so many of its cells rightly.
+_CHECKED = 200
 
 
 def _parts(cell: str) -> dict[str, str] | None:
@@ -49,8 +58,10 @@ def read_dates(cells: list[str], dayfirst: bool | None) -> pd.DatetimeIndex:
                 raise BadCellError(cell, "has its day and month in another order than the rest")
             spelled.append(f"{years[parts['year']]}-{month:0>2}-{day:0>2}{parts['time']}")
         elif "month" in parts:
-            day, month = parts.get("day", "1"), parts["month"][:3]
+            day, month = parts.get("day") or "1", parts["month"][:3]
             spelled.append(f"{day} {month} {years[parts['year']]}{parts['time']}")
+        elif "quarter" in parts:
+            spelled.append(f"{parts['year']}-{3 * int(parts['quarter']) - 2:02}-01")
         else:
             spelled.append(cell)
     zoned = any(parts.get("zone") for parts in found.values())
@@ -58,6 +69,21 @@ def read_dates(cells: list[str], dayfirst: bool | None) -> pd.DatetimeIndex:
     if dates.hasnans:
         raise BadCellError(cells[dates.isna().argmax()], "is not a date of the calendar")
     return dates
+
+
+def dates_in_one_format(cells: list[str], dayfirst: bool | None) -> pd.DatetimeIndex | None:
+    """The quick way for many cells. None leaves them, and any error, to ``read_dates``."""
+    some = cells[:: len(cells) // _CHECKED + 1]
+    if len(cells) <= _CHECKED or not all(map(is_date, some)):
+        return None
+    with suppress(ValueError), warnings.catch_warnings(action="ignore"):
+        expected = read_dates(some, dayfirst)
+        utc = expected.tz is not None
+        guesses = (guess_datetime_format(some[0], order) or "ISO8601" for order in (False, True))
+        for form in ("ISO8601", *guesses):
+            if pd.to_datetime(some, format=form, utc=utc, errors="coerce").equals(expected):
+                return pd.to_datetime(cells, format=form, utc=utc, cache=False)
+    return None
 
 
 def _day_comes_first(numeric: dict[str, dict[str, str]]) -> bool:

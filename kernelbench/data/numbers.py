@@ -38,6 +38,11 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
 
 
+def number_kind(cell: str) -> str | None:
+    number = _NUMBER.fullmatch(cell)
+    return None if number is None else "measure" if number["unit"] else "number"
+
+
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The decimal mark of the first cell that can be read in only one way."""
     for cell in cells:
@@ -57,7 +62,9 @@ def read_numbers(cells: list[str], decimal: str | None) -> list[float]:
         cell, digits = parts.string, re.sub("[ ']", "", parts["digits"])
         units.add((parts["unit"] or "").strip())
         if len(units) > 1:
-            raise BadCellError(cell, "is not in the same unit as the cells above it")
+            raise BadCellError(
+                cell, "is not in the same unit as the cells above it; correct it, or use --text"
+            )
         if decimal is None and re.search("[.,]", digits):
             raise BadCellError(cell, "may have a decimal mark or a thousands mark; use --decimal")
         if grouping in digits and not _GROUPED[grouping].fullmatch(digits):

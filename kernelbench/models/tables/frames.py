@@ -93,8 +93,8 @@ def as_dates(name: str, column: pd.Series) -> pd.Series:
         return column.dt.to_timestamp()
     if is_datetime64_any_dtype(column):
         return column
-    cells = column.astype(object).where(column.notna(), "").astype(str).tolist()
-    dates = Column(name, cells, range(1, len(cells) + 1)).typed(Conventions())
+    cells = column.astype(object).where(column.notna(), "").astype(str).to_numpy(object)
+    dates = pd.Series(Column(name, cells, [range(1, len(cells) + 1)]).typed(Conventions()))
     if dates.notna().any() and not is_datetime64_any_dtype(dates):
         raise ValueError(f"Column {name!r} should hold dates, but has {dates.dropna().iloc[0]!r}")
     return pd.to_datetime(dates).set_axis(column.index)
