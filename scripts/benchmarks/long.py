@@ -5,6 +5,7 @@ Usage: python scripts/benchmarks/long.py [celerite | functions | million | hours
 
 import time
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -89,9 +90,9 @@ def million() -> None:
     )
 
 
-def hourly(n: int) -> tuple[pd.DatetimeIndex, NDArray]:
+def hourly(n: int, seed: int = 0) -> tuple[pd.DatetimeIndex, NDArray]:
     """Made-up load, with a week more to forecast."""
-    t, random = pd.date_range("2010-01-01", periods=n + WEEK, freq="h"), np.random.default_rng(0)
+    t, random = pd.date_range("2010-01-01", periods=n + WEEK, freq="h"), np.random.default_rng(seed)
     daily = 10 * np.exp(2 * np.cos((t.hour - 18) * np.pi / 12) - 2)
     yearly = 8 * np.cos(2 * np.pi * t.day_of_year / 365.25)
     noise = random.normal(0, 0.03, len(t)).cumsum() + random.normal(0, 1, len(t))
@@ -99,13 +100,13 @@ def hourly(n: int) -> tuple[pd.DatetimeIndex, NDArray]:
 
 
 def hours(*sizes: str) -> None:
-    print_header("hours", "seconds", "RMSE of the next week", "GB so far")
+    print_header("seed", "hours", "seconds", "RMSE of the next week", "GB so far")
     kb.Forecaster().fit(*hourly(100))  # Loads the compiled code.
-    for n in map(int, sizes or (10_000, 100_000)):
-        (t, y), start = hourly(n), time.perf_counter()
+    for seed, n in product((0, 7), map(int, sizes or (10_000, 100_000))):
+        (t, y), start = hourly(n, seed), time.perf_counter()
         found = kb.Forecaster().fit(t[:n], y[:n]).forecast(WEEK)["median"]
         seconds, error = time.perf_counter() - start, np.sqrt(np.mean((found - y[n:]) ** 2))
-        print_row(f"{n:,}", f"{seconds:.1f}", f"{error:.2f}", f"{peak_gigabytes():.2f}")
+        print_row(seed, f"{n:,}", f"{seconds:.1f}", f"{error:.2f}", f"{peak_gigabytes():.2f}")
 
 
 def mstl() -> None:
