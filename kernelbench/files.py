@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,8 +12,9 @@ from pathlib import Path
 from typing import IO, Any
 
 import pandas as pd
+from filelock import FileLock, Timeout
 
-_MANIFEST = ".kernelbench.json"
+_MANIFEST, _LOCK, _STAGED = ".kernelbench.json", ".kernelbench.lock", ".kernelbench.partial"
 _SIGNED_NUMBER = re.compile(r"[-+][\d.,]+([eE][-+]?\d+)?")
 
 
@@ -64,22 +66,44 @@ class OutputFolder:
                     "will not be overwritten. Move it, or choose another folder."
                 )
 
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other runs out. The system lets go of the lock if this process is killed."""
+        self.check(())
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self.path.resolve() / _LOCK, is_singleton=True).acquire(blocking=False)
+        except Timeout:
+            raise BlockingIOError(
+                f"Another run is writing to {self.path}. Wait for it, or choose another folder."
+            ) from None
+        with held:
+            yield
+
     def write(self, contents: dict[str, bytes], replacing: Iterable[str] = ()) -> None:
-        """Write the files, and remove our own among ``replacing`` that an earlier run left."""
-        self.check(contents)
-        stale = [name for name in replacing if name not in contents and self._is_ours(name)]
-        checksums = self._checksums()
-        # The manifest comes first and keeps the last checksum too, so a crash strands nothing.
-        for name, content in contents.items():
-            old = [_checksum((self.path / name).read_bytes())] if self._is_ours(name) else []
-            checksums[name] = [*old, _checksum(content)]
-        write_atomically(
-            self._manifest, json.dumps({"format_version": 1, "files": checksums}).encode()
-        )
-        for name, content in contents.items():
-            write_atomically(self.path / name, content)
-        for name in stale:
-            (self.path / name).unlink()
+        """Write the files, and remove our own among ``replacing`` that an earlier run left.
+
+        The old files stay until all the new ones are on disk, and the two never lie side by side.
+        The last of ``contents`` is the first to go and the last to come, so it marks a whole set.
+        """
+        with self.locked():
+            self.check(contents)
+            shutil.rmtree(staged := self.path / _STAGED, ignore_errors=True)
+            names = dict.fromkeys([*reversed(contents), *replacing])
+            old = [name for name in names if self._is_ours(name)]
+            checksums = self._checksums()
+            for name, content in contents.items():
+                write_atomically(staged / name, content)
+                before = [_checksum((self.path / name).read_bytes())] if name in old else []
+                checksums[name] = [*before, _checksum(content)]
+            # The manifest knows both versions, so a crash from here on strands nothing.
+            manifest = {"format_version": 1, "files": checksums}
+            write_atomically(self._manifest, json.dumps(manifest).encode())
+            for name in old:
+                (self.path / name).unlink()
+            for name in contents:
+                (staged / name).replace(self.path / name)
+            staged.rmdir()
 
     def _checksums(self) -> dict[str, list[str]]:
         return json.loads(self._manifest.read_text())["files"] if self._manifest.exists() else {}

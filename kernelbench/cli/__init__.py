@@ -5,6 +5,7 @@ Commands import the library only when they run, so that ``--help`` is quick.
 
 import sys
 import warnings
+from functools import partial
 from typing import Any
 
 import typer
@@ -13,8 +14,8 @@ from kernelbench.cli.compare import compare
 from kernelbench.cli.fit import fit
 from kernelbench.cli.forecast import forecast
 from kernelbench.cli.inspect import inspect
-from kernelbench.cli.options import printable
 from kernelbench.cli.predict import predict
+from kernelbench.text import printable
 
 app = typer.Typer(
     help="Exact support vector machines and Gaussian processes, compared fairly.",
@@ -34,7 +35,7 @@ def main(arguments: list[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
+            warnings.showwarning = partial(_show_warning, set())
             return app(arguments or ["--help"], "kernelbench", standalone_mode=False) or 0
     except (ValueError, OSError, MemoryError, ImportError) as error:
         _say("error", error)
@@ -51,5 +52,7 @@ def _say(kind: str, message: object) -> None:
     print(f"{kind}: {' '.join(printable(message).split())}", file=sys.stderr)
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    _say("warning", message)
+def _show_warning(shown: set[str], message: Warning | str, *_: Any, **__: Any) -> None:
+    if str(message) not in shown:
+        shown.add(str(message))
+        _say("warning", message)

@@ -49,31 +49,30 @@ def compare(
     from kernelbench.study.report import FILE_NAMES
 
     folder = options.out_folder(out, "compare", Path(data).name, y.name)
-    OutputFolder(folder).check(FILE_NAMES)
-    unfinished = folder / ".unfinished"
-    with _cluster(scheduler) if scheduler else nullcontext():
-        cv = folds if holdout is None else holdout
-        result = kb.compare(
-            X,
-            y,
-            model,
-            cv,
-            n_jobs=jobs,
-            random_state=seed,
-            repeats=repeats,
-            checkpoint=unfinished,
-            **settings,
-        )
-    result.notes += X.attrs["notes"]
-    report = result.save(folder)
-    places = f"Report and figures: {report}"
-    if save:
-        fit.write(result.fit(), save, locals())
-        places += f"\nModel ({result.best}, fitted to all rows): {save}"
-    for kept in unfinished.glob("fold-*.json"):
-        kept.unlink()
-    with suppress(OSError):
-        unfinished.rmdir()
+    output, unfinished = OutputFolder(folder), folder / ".unfinished"
+    output.check(FILE_NAMES)
+    with output.locked():
+        with _cluster(scheduler) if scheduler else nullcontext():
+            result = kb.compare(
+                X,
+                y,
+                model,
+                folds if holdout is None else holdout,
+                n_jobs=jobs,
+                random_state=seed,
+                repeats=repeats,
+                checkpoint=unfinished,
+                **settings,
+            )
+        result.notes += X.attrs["notes"]
+        places = f"Report and figures: {result.save(folder)}"
+        if save:
+            fit.write(result.fit(), save, missing, real)
+            places += f"\nModel ({result.best}, fitted to all rows): {save}"
+        for kept in unfinished.glob("fold-*.json"):
+            kept.unlink()
+        with suppress(OSError):
+            unfinished.rmdir()
     print(json.dumps(result.to_dict()) if as_json else f"{result}\n\n{places}")
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from kernelbench.cli import options
+from kernelbench.text import printable
 
 
 @options.with_layout
@@ -37,12 +38,12 @@ def fit(
     chosen, *others = selection.resolve([model], rows, seed).values()
     if others:
         raise ValueError(f"Say which model is to have that kernel, as in --model 'gp:{model}'")
-    write(selection.fit(chosen, Training(rows, seed)), save, locals())
+    write(selection.fit(chosen, Training(rows, seed)), save, missing, real)
     notes = [*rows.notes, *cautions.cautions(rows), *X.attrs["notes"]]
     heading = (
         f"Fitted {model} to {len(rows.y):,} rows and {rows.X.shape[1]} inputs, to predict {y.name}."
     )
-    print(options.printable("\n".join([heading, *(f"- {n}" for n in notes), f"\nModel: {save}"])))
+    print(printable("\n".join([heading, *(f"- {n}" for n in notes), f"\nModel: {save}"])))
 
 
 def require_replaceable(path: Path) -> None:
@@ -55,9 +56,9 @@ def require_replaceable(path: Path) -> None:
         raise FileExistsError(f"{path} exists and is not a model file, so it will not be replaced")
 
 
-def write(model: Any, path: Path, given: dict[str, Any]) -> None:
+def write(model: Any, path: Path, missing: list[str] | None, real: list[float] | None) -> None:
     """New files are likely to mark their gaps as this one did, so the model remembers how."""
     import kernelbench as kb
 
-    model.missing, model.real = given["missing"] or [], given["real"] or []
+    model.missing, model.real = missing or [], real or []
     kb.save(model, path)

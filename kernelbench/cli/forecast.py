@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from kernelbench.cli import options
+from kernelbench.text import printable
 
 _FILES = [
     "forecast.csv",
@@ -73,7 +74,7 @@ def forecast(
     table, clock = series_table(table, time and options.column(table, time), target, labels, inputs)
     table[clock] = _in_zone(table[clock], timezone)
     folder = files.OutputFolder(options.out_folder(out, "forecast", Path(data).name, target))
-    folder.check(_FILES + report.FILE_NAMES * bool(backtest))
+    folder.check(names := _FILES + report.FILE_NAMES * bool(backtest))
     periods = [float(p) if p.replace(".", "", 1).isdigit() else p for p in period or []]
     least = {"auto": "auto", "none": None}[floor] if floor in ("auto", "none") else float(floor)
     model = kb.Forecaster(periods=periods or "auto", floor=least)
@@ -96,14 +97,14 @@ def forecast(
     notes += [f"Conditional on {', '.join(inputs)} at the times forecast."] * bool(inputs)
     if skipped := table[[target, *inputs]].isna().any(axis=1).sum():
         notes.append(f"Skipped {skipped:,} rows with missing values.")
-    folder.write({"forecast.csv": files.csv_bytes(rows)} | figures, replacing=_FILES)
-    study = None
+    contents, study = figures | {"forecast.csv": files.csv_bytes(rows)}, None
     if backtest:
         models = [model, kb.LaggedSVR(floor=least)]
         study = kb.backtest(
             models, t, y, X, horizon, backtest, by=table[labels] if labels else None, n_jobs=jobs
         )
-        study.save(folder.path)
+        contents |= report.study_files(study)
+    folder.write(contents, replacing=names)
 
     when = rows.columns[len(labels)]
     if as_json:
@@ -120,7 +121,7 @@ def forecast(
         index=False, float_format="{:.6g}".format, max_rows=200 if labels else None
     )
     parts = [heading, body, "\n".join(f"- {note}" for note in notes), *([study] if study else [])]
-    print(options.printable("\n\n".join(map(str, [*parts, f"Results: {folder.path}"]))))
+    print(printable("\n\n".join(map(str, [*parts, f"Results: {folder.path}"]))))
 
 
 def _one(

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from typer import Argument
 
 from kernelbench.cli import options
+from kernelbench.text import printable
 
 
 @options.with_layout
@@ -22,6 +23,4 @@ def inspect(
 
     notes = table.attrs["notes"]
     parts = [f"{len(table):,} rows × {table.shape[1]} columns", describe(table).to_string()]
-    print(
-        options.printable("\n\n".join([*parts, "\n".join(f"- {note}" for note in notes)]).rstrip())
-    )
+    print(printable("\n\n".join([*parts, "\n".join(f"- {note}" for note in notes)]).rstrip()))

@@ -135,8 +135,3 @@ def column(table: "pd.DataFrame", wanted: str) -> Any:
 def out_folder(out: Path | None, *words: str) -> Path:
     """By default one for each command, data set and target, so that none replaces another."""
     return out or Path("kernelbench-results", re.sub(r"[^\w-]+", "_", "-".join(words))[:120])
-
-
-def printable(text: object) -> str:
-    """A file's text, without the control characters that a terminal would obey."""
-    return "".join(c if c.isprintable() or c == "\n" else " " for c in str(text))

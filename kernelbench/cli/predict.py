@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from kernelbench.cli import options
+from kernelbench.text import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,7 +54,7 @@ def predict(
     content = files.csv_bytes(written.assign(**columns))
     if out is None:
         text = content.decode()
-        sys.stdout.write(options.printable(text) if sys.stdout.isatty() else text)
+        sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
     else:
         _require_ours(out, list(columns))
         files.write_atomically(out.expanduser(), content)

@@ -4,6 +4,7 @@ NumPy's products would wake a second thread pool, its fancy indexing is several 
 a small problem its calls cost more than their arithmetic.
 """
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,26 @@ from numpy.typing import NDArray
 #: All of fastmath, which lets sums vectorise, except its promise that there are no infinities.
 _FAST = {"contract", "reassoc", "nsz", "arcp"}
 
-_OPTIONS: Any = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+def _can_cache() -> bool:
+    try:
+        numba.njit(cache=True)(_can_cache)
+    except RuntimeError:
+        warnings.warn(
+            "Neither kernelbench's folder nor your home can be written to, so its loops are "
+            "compiled anew in each process. Set NUMBA_CACHE_DIR to a folder of yours to keep them.",
+            stacklevel=2,
+        )
+        return False
+    return True
+
+
+_OPTIONS: Any = {
+    "cache": _can_cache(),
+    "nogil": True,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
 
 compiled: Callable[[Any], Any] = numba.njit(**_OPTIONS, fastmath=_FAST)
 #: For arithmetic whose order matters, such as a difference that must come out as exactly 0.

@@ -6,6 +6,7 @@ between two pools can take ten times as long, so each piece of work leaves only 
 
 import contextvars
 import ctypes
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -125,6 +126,16 @@ class _BlasLimit:
 
 quiet_blas = _BlasLimit()
 _limits_held = contextvars.ContextVar("limits_held", default=0)
+
+
+def _after_fork() -> None:
+    """OpenMP would wait for ever for the parent's threads, so a child keeps to one of its own."""
+    torch.set_num_threads(1)
+    quiet_blas._lock = Lock()  # One of those threads may have held it.
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def is_on_one_core() -> bool:

@@ -12,6 +12,9 @@ from matplotlib.ticker import AutoLocator
 from matplotlib.transforms import ScaledTranslation
 from numpy.typing import NDArray
 
+from kernelbench.plotting import fonts
+from kernelbench.text import printable
+
 #: Okabe and Ito's colours. Markers and dashes differ too, so that grey prints stay legible.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999")
 MARKERS = ("o", "^", "s", "D", "v", "P", "X")
@@ -33,7 +36,7 @@ def line(number: int) -> dict[str, Any]:
 
 def text(value: Any, longest: int = 60) -> str:
     """A user's text as a label: never mathematics, never hidden from a legend, never too long."""
-    plain = " ".join(str(value).split())
+    plain = " ".join(printable(value).split())
     plain = plain if len(plain) <= longest else plain[: longest - 1] + "…"
     return (" " if plain.startswith("_") else "") + plain.replace("$", r"\$")
 
@@ -103,6 +106,7 @@ def finish(ax: Axes, xlabel: Any, ylabel: Any, legend: bool = True) -> Axes:
             fontsize="small",
             columnspacing=1.2,
         )
+    fonts.add_fallbacks(ax)
     return ax
 
 
@@ -177,5 +181,6 @@ def render(figure: Figure, kind: str = "png") -> bytes:
     bytes
     """
     file = io.BytesIO()
-    figure.savefig(file, format=kind, dpi=150)
+    with fonts.one_note():
+        figure.savefig(file, format=kind, dpi=150)
     return file.getvalue()

@@ -19,6 +19,7 @@ from kernelbench import files, progress
 from kernelbench.linalg.threads import one_core
 from kernelbench.models import validation
 from kernelbench.models.folds import Split
+from kernelbench.models.svm.warm_up import compile_before_workers
 from kernelbench.models.tables.classifier import has_rare_class
 from kernelbench.models.tables.dataset import Dataset, prepare
 from kernelbench.models.tables.training import Training
@@ -137,6 +138,8 @@ def _run_all(
     if done:
         notes.append(f"Resumed: {len(done)} of {len(jobs)} fits were kept from an earlier run.")
 
+    if any(str(getattr(m, "model", "")).startswith(("sv", "mkl")) for m in study.models.values()):
+        compile_before_workers()
     with progress.task("Comparing", len(jobs) - len(done)) as bar, progress.Signal() as stop:
         shared = data, study.seed, sklearn.get_config(), stop
         calls = (

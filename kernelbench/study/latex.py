@@ -6,6 +6,8 @@ import unicodedata
 
 import pandas as pd
 
+from kernelbench.text import printable
+
 _ESCAPES = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -16,6 +18,8 @@ _ESCAPES = str.maketrans(
 _TEXT_WIDTH, _GAP, _NARROW, _USUAL, _WIDE = 345, 8, 3.2, 5.2, 9.6
 #: A longer name is broken into lines.
 _LONGEST = 120
+#: pdfLaTeX knows the letters up to this one.
+_LAST_LATIN = 0x17F
 
 
 def table(frame: pd.DataFrame, caption: str, n_labels: int = 1) -> bytes:
@@ -34,6 +38,8 @@ def table(frame: pd.DataFrame, caption: str, n_labels: int = 1) -> bytes:
         "\n\\par\\medskip\n".join(parts),
         r"\end{table}",
     ]
+    if max(map(ord, "".join(lines))) > _LAST_LATIN:
+        lines.insert(0, "% Some names may need XeLaTeX or LuaLaTeX, and a font with their letters.")
     return ("\n".join(lines) + "\n").encode()
 
 
@@ -64,7 +70,7 @@ def _width(text: str) -> float:
 
 
 def _escaped(text: str) -> str:
-    text = "".join(c if c.isprintable() else " " for c in text).translate(_ESCAPES)
+    text = printable(text).replace("\n", " ").translate(_ESCAPES)
     text = re.sub(r"(?<![\w-])-(?=\d|\$\\infty)", "$-$", text)
 
     def raised(match: re.Match) -> str:

@@ -11,6 +11,7 @@ import jinja2
 
 from kernelbench import files, plotting
 from kernelbench.models.tables.effects import Slices
+from kernelbench.plotting import fonts
 from kernelbench.study import glossary, latex
 from kernelbench.study.scores import Scores
 
@@ -31,6 +32,13 @@ _CONSTANTS = ("mean", "majority")
 
 
 def save(result: Any, folder: Path) -> Path:
+    files.OutputFolder(folder).write(study_files(result), replacing=FILE_NAMES)
+    return folder / "report.html"
+
+
+@fonts.one_note()
+def study_files(result: Any) -> dict[str, bytes]:
+    """Each file's contents by its name, with the report last."""
     table, differences = result.table().reset_index(), result.difference_table()
     score = glossary.SCORES[result.metric][0]
     contents = {
@@ -63,8 +71,7 @@ def save(result: Any, folder: Path) -> Path:
         scores=[entry for entry in glossary.SCORES.values() if entry[0] in table],
         chosen=chosen,
     ).encode()
-    files.OutputFolder(folder).write(contents, replacing=FILE_NAMES)
-    return folder / "report.html"
+    return contents
 
 
 def figure_files(name: str, panels: list[Callable[..., Any]], **layout: Any) -> dict[str, bytes]:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from kernelbench.study import metrics, numbers
 from kernelbench.study.glossary import SCORES
+from kernelbench.text import printable
 
 _NOT_SCORES = ["model", "fold", "series", "n_train", "n_test", "hyperparameters"]
 _SMALL_FOLD = 10
@@ -146,8 +147,7 @@ class Scores:
     def __repr__(self) -> str:
         table = self.table().rename_axis(None).to_string()
         notes = "".join(f"\n- {note}" for note in self.notes)
-        text = f"Predicting {self.target}\n\n{table}\n\n{self.verdict}\n{notes}"
-        return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
+        return printable(f"Predicting {self.target}\n\n{table}\n\n{self.verdict}\n{notes}")
 
     @property
     def _ranking(self) -> pd.Series:

@@ -26,6 +26,7 @@ from kernelbench.models.svm.tasks import (
     Task,
     is_precomputed,
 )
+from kernelbench.models.svm.warm_up import compile_before_workers
 from kernelbench.solvers.svm.batches import Machines, solve_machines
 from kernelbench.solvers.svm.functions import FittedFunction
 
@@ -236,6 +237,8 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
         self, task: Any, machines: Machines, budget: float, splits: Sequence[Split] | None = None
     ) -> dict[str, Any]:
         """``splits`` are those on which to calibrate."""
+        if machines.problem.n_machines > 1 or self.probability:
+            compile_before_workers()
         basis = task.basis(budget, reused=self.probability)
         solution = solve_machines(machines, basis.gram, basis.spare)
         attributes = task.attributes(basis, machines, solution)

@@ -28,6 +28,7 @@ from kernelbench.models.svm.tasks import (
     class_weights_of,
     is_precomputed,
 )
+from kernelbench.models.svm.warm_up import compile_before_workers
 from kernelbench.solvers.svm import NotCertifiedError
 from kernelbench.solvers.svm.path import GridPoint, solve_path
 
@@ -72,6 +73,7 @@ class _Search(BaseEstimator):
         splits = [split for split in self._splits(X, y, groups) if counted[split[1]].any()]
         jobs = [(kernel, split) for kernel in kernels for split in splits]
         budget = memory_budget(self.memory_mb, len(y)) / worker_count(len(jobs))
+        compile_before_workers()
         with progress.task("Cross-validating", len(jobs)) as task:
 
             def run(job: tuple[Any, Split]) -> tuple[NDArray, list[Any]]:
