@@ -16,6 +16,9 @@ plugins:
             show_source: false
 nav:
   - index.md
+  - tutorial.md
+  - recipes.md
+  - installing.md
   - kernels.md
   - svm.md
   - svm-dual.md

@@ -1,8 +1,13 @@
-"""Redraws the manual's figures, in docs/figures. The labs need the airfoil and Istanbul files."""
+"""Renews the manual's figures and output. The labs need the airfoil and Istanbul files."""
 
+import contextlib
+import io
 import re
+import shutil
 import subprocess
 import sys
+import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +20,26 @@ import kernelbench as kb
 from kernelbench import datasets, plotting
 
 ROOT = Path(__file__).parents[1]
+EXAMPLE = re.compile(r"```python\n(?P<code>.*?)```\n(?P<output>\n```text\n.*?```\n)?", re.DOTALL)
 
 
-def readme(out: Output) -> None:
-    example = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[0]
-    subprocess.run([sys.executable, "-c", example], cwd=out.folder, check=True)
+def pages(out: Output) -> None:
+    """Runs the examples that save figures. What one prints fills the text block below it."""
+    for name in ("gallery", "tutorial", "recipes"):
+        page = ROOT / "docs" / f"{name}.md"
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            text = page.read_text(encoding="utf-8")
+            text = EXAMPLE.sub(partial(with_output, {"__name__": "example"}), text)
+            for figure in Path(folder).glob("*.png"):
+                shutil.copy(figure, out.folder)
+        page.write_text(text, encoding="utf-8")
+
+
+def with_output(names: dict, example: re.Match) -> str:
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        exec(example["code"], names)
+    output = f"\n```text\n{printed.getvalue()}```\n" if example["output"] else ""
+    return f"```python\n{example['code']}```\n{output}"
 
 
 def labs(out: Output) -> None:
@@ -102,7 +122,7 @@ def series(out: Output) -> None:
 if __name__ == "__main__":
     (ROOT / "docs" / "figures").mkdir(exist_ok=True)
     for draw in (
-        readme,
+        pages,
         labs,
         kernels_and_classes,
         svm_family,

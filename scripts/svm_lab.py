@@ -13,7 +13,7 @@ from kernelbench.kernels import RBF, Polynomial, Sigmoid
 
 def load(name: str) -> tuple[pd.DataFrame, pd.Series]:
     table = pd.read_csv(REFERENCE / f"{name}.csv")
-    return table[["x", "y"]], table["class"]
+    return table[["x", "y"]], table["class"].astype(str).str.replace("klasa", "class ")
 
 
 def show(out: Output, name: str, model: kb.SVC, data: str, resolution: int = 301) -> None:

@@ -10,20 +10,31 @@ from matplotlib import pyplot
 import kernelbench as kb
 
 ROOT = Path(__file__).parents[1]
-EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
 PAGES = {
     page.name: examples
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     if (examples := EXAMPLE.findall(page.read_text(encoding="utf-8")))
 }
+NUMBER = re.compile(r"-?\d+\.?\d*")
+
+
+def numbers(text):
+    """All but a table's last column if that is a time."""
+    untimed = re.sub(r"(?m)(±.*) \S+$", r"\1", text)
+    return [float(number) for number in NUMBER.findall(untimed)]
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "example"}
-    for example in PAGES[page]:
+    for example, shown in PAGES[page]:
         exec(compile(example, page, "exec"), names)
+        printed = capsys.readouterr().out
+        if shown:
+            assert NUMBER.sub("0", printed).split() == NUMBER.sub("0", shown).split()
+            assert numbers(printed) == pytest.approx(numbers(shown), rel=0.03, abs=0.3)
     pyplot.close("all")
     assert "kb" in names
 

@@ -115,8 +115,8 @@ def surface(model: Any, X: Any, columns: Any = None, ax: Axes | None = None) -> 
     points = slices.table[names].dropna()
     grids = np.meshgrid(*(np.linspace(c.min(), c.max(), _MAP_POINTS) for _, c in points.items()))
     rows = slices.rows({name: grid.ravel() for name, grid in zip(names, grids, strict=True)})
-    target = getattr(model, "target_", "prediction")
-    looks = (f"mean of {target}", "viridis"), ("standard deviation", "magma")
+    title = f"mean of {model.target_}" if hasattr(model, "target_") else "predicted mean"
+    looks = (title, "viridis"), ("standard deviation", "magma")
     ax, panels = style.divided(ax, 2, 2, (5.0, 4.0))
     for panel, values, (title, colours) in zip(
         panels, slices.mean_and_std(rows), looks, strict=True
