@@ -1,9 +1,8 @@
-"""Making a kernel ready for an optimiser, and describing its parameters to one.
+"""A module's parameters as an optimiser sees them: their roles, scales, bounds and priors.
 
 Our kernels declare each hyperparameter's role. GPyTorch's do not, so theirs are listed here.
 """
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,22 +10,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from gpytorch.constraints import GreaterThan, Interval
-from gpytorch.kernels import CosineKernel, PeriodicKernel, SpectralMixtureKernel
+from gpytorch.kernels import PeriodicKernel
 from torch import Tensor
 from torch.nn import Module, Parameter
 
 from kernelbench.kernels import starts
 from kernelbench.kernels.adapters import FromGPyTorch
 from kernelbench.kernels.base import Kernel
-from kernelbench.kernels.fields import Hyperparameter, moved_inside, unconstrained
+from kernelbench.kernels.fields import Hyperparameter, unconstrained
 from kernelbench.kernels.roles import Learnable, Role
 from kernelbench.kernels.sample import Sample
 
 #: A value stays within e to this power of its start; an amplitude or weight within twice that.
 LOG_RANGE = 14.0
 _RANGE_FACTORS = {"amplitude": 2, "weight": 2, "factor": 100}
-#: A prior's bulk is where its log density is within this of its peak: 3 deviations of a normal.
-_BULK = 4.5
 _GPYTORCH_ROLES: dict[str, Role] = {
     "raw_lengthscale": "lengthscale",
     "raw_mixture_means": "frequency",
@@ -34,28 +31,6 @@ _GPYTORCH_ROLES: dict[str, Role] = {
     "raw_outputscale": "amplitude",
     "raw_period_length": "period",
 }
-
-
-def ready_to_learn(kernel: Kernel, sample: Sample, variance: float, about_mean: bool) -> Kernel:
-    """Prepare an adapted kernel, in place where possible, to explain about ``variance``.
-
-    Untouched values of GPyTorch's kernels start from the data, values from the data start where
-    their priors allow, and each additive term has an amplitude. Until ``restore_constraints``,
-    parameters with a lower bound move on a log scale.
-    """
-    wrappers = [part for part in kernel.walk() if isinstance(part, FromGPyTorch)]
-    outermost = {wrapper.module for wrapper in wrappers}
-    for module, seen in _modules_with_data(kernel, sample) if wrappers else ():
-        if not isinstance(module, Kernel):
-            _start_from_data(module, seen, variance if module in outermost else None)
-    for module in list(kernel.modules()):
-        _start_within_priors(module)
-    use_log_scales(kernel)
-    return with_amplitudes(kernel, sample, variance, about_mean)
-
-
-def with_amplitudes(kernel: Kernel, sample: Sample, variance: float, about_mean: bool) -> Kernel:
-    return kernel._with_amplitudes(sample.x, variance, about_mean)
 
 
 def use_log_scales(root: Module) -> None:
@@ -68,13 +43,13 @@ def restore_constraints(kernel: Module) -> None:
     """Put back the user's own, so that a ``state_dict`` means the same in their kernel."""
     for module in list(kernel.modules()):
         for name in module._parameters:
-            if isinstance(constraint := _constraint(module, name), _OnLogScale):
+            if isinstance(constraint := constraint_of(module, name), _OnLogScale):
                 _replace_constraint(module, name, constraint.replaced[0])
 
 
 def learnables(root: Module, sample: Sample) -> list[Learnable]:
     """Every parameter of a kernel or a mean that is not held."""
-    seen = dict(_modules_with_data(root, sample)) if isinstance(root, Kernel) else {}
+    seen = dict(modules_with_data(root, sample)) if isinstance(root, Kernel) else {}
     with_priors = {raw for prior in priors_of(root) for raw in prior.parameters}
     described = {
         raw: replace(_describe(module, name, raw, seen.get(module)), has_prior=raw in with_priors)
@@ -107,38 +82,19 @@ def priors_of(root: Any) -> list[UserPrior]:
     return found
 
 
-def _start_within_priors(module: Any) -> None:
-    """Move values from the data, if need be, to where the user's prior puts any weight."""
-    unset = {module._parameters[name] for name in getattr(module, "_from_data", ())}
-    for each in priors_of(module) if unset and module._priors else ():
-        if each.setter is None or not unset.issuperset(each.parameters):
-            continue
-        with torch.no_grad():
-            value = each.closure(module)
-            grid = torch.arange(-60, 60, 0.02).to(value).exp().view(-1, *[1] * value.ndim)
-            grid = grid.expand(-1, *value.shape)
-            allowed = each.prior.support.check(grid).reshape(grid.shape)
-            if not allowed.any(0).all():
-                continue
-            inside = grid.gather(0, allowed.byte().argmax(0, keepdim=True))
-            weight = each.prior.log_prob(grid.where(allowed, inside)) + grid.log()
-            bulk = allowed & (weight >= weight.where(allowed, -math.inf).amax(0) - _BULK)
-            lowest, highest = grid.where(bulk, math.inf).amin(0), grid.where(bulk, 0).amax(0)
-            each.setter(module, value.clamp(lowest, highest))
-
-
-def _modules_with_data(kernel: Kernel, sample: Sample) -> Iterator[tuple[Any, Sample]]:
+def modules_with_data(kernel: Kernel, sample: Sample) -> Iterator[tuple[Any, Sample]]:
+    """Each kernel inside, ours or GPyTorch's, with the columns that it sees."""
     sample = kernel._selected(sample)
     yield kernel, sample
     if isinstance(kernel, FromGPyTorch):
         yield from (m for m in kernel.modules_with_columns(sample) if not isinstance(m[0], Kernel))
     for part, seen in kernel._samples_of_parts(sample):
-        yield from _modules_with_data(part, seen)
+        yield from modules_with_data(part, seen)
 
 
 def _describe(module: Any, name: str, raw: Parameter, sample: Sample | None) -> Learnable:
-    field, constraint = _field(module, name), _constraint(module, name)
-    label, role = name.removeprefix("raw_"), _role(module, name)
+    field, constraint = _field(module, name), constraint_of(module, name)
+    label, role = name.removeprefix("raw_"), role_of(module, name)
     if constraint is None:
         logarithmic = unit_free = field is not None and (field.domain != "real" or role == "factor")
     else:
@@ -167,11 +123,11 @@ def _field(module: Module, name: str) -> Hyperparameter | None:
     return next((field for field in fields if field.raw_name == name), None)
 
 
-def _constraint(module: Module, name: str) -> Any:
+def constraint_of(module: Module, name: str) -> Any:
     return module._modules.get(f"{name}_constraint")
 
 
-def _role(module: Module, name: str) -> Role:
+def role_of(module: Module, name: str) -> Role:
     if field := _field(module, name):
         return field.role
     if isinstance(module, PeriodicKernel) and name == "raw_lengthscale":
@@ -182,7 +138,7 @@ def _role(module: Module, name: str) -> Role:
 def _value(module: Module, name: str) -> Tensor:
     if field := _field(module, name):
         return getattr(module, field.name)
-    return _constraint(module, name).transform(module.get_parameter(name))
+    return constraint_of(module, name).transform(module.get_parameter(name))
 
 
 class _OnLogScale(GreaterThan):
@@ -195,7 +151,7 @@ class _OnLogScale(GreaterThan):
 
 
 def _use_log_scale(module: Any, name: str) -> None:
-    constraint = _constraint(module, name)
+    constraint = constraint_of(module, name)
     lower_bounded = isinstance(constraint, GreaterThan) and constraint.enforced
     if lower_bounded and module._parameters[name].requires_grad:
         _replace_constraint(module, name, _OnLogScale(constraint))
@@ -206,47 +162,3 @@ def _replace_constraint(module: Any, name: str, constraint: Interval) -> None:
     raw, key = module._parameters[name], f"{name}_constraint"
     raw.data = unconstrained(module._modules[key].transform(raw), constraint)
     module._modules[key] = module._constraints[key] = constraint
-
-
-@torch.no_grad()
-def _start_from_data(module: Any, sample: Sample, variance: float | None) -> None:
-    """For one of GPyTorch's kernels, where a raw value of 0 means that it was never set."""
-    changed = set()
-    for name, raw in module.named_parameters(recurse=False):
-        constraint = _constraint(module, name)
-        if raw.any() or not (raw.requires_grad and constraint and constraint.enforced):
-            continue
-        if (start := _start(module, name, raw, sample, variance)) is not None:
-            values = moved_inside(raw.new_tensor(start), constraint)
-            raw.copy_(constraint.inverse_transform(values))
-            changed.add(name)
-    module._from_data = frozenset(changed)
-
-
-def _start(module: Any, name: str, raw: Parameter, sample: Sample, variance: float | None) -> Any:
-    if isinstance(module, SpectralMixtureKernel):
-        return _spectral_mixture_start(name, module.num_mixtures, sample)
-    role, shared = _role(module, name), raw.numel() == 1
-    if role == "lengthscale" and module.is_stationary:
-        return starts.shared_lengthscale(sample) if shared else starts.column_lengthscales(sample)
-    if role == "period":
-        period = starts.shared_period(sample) if shared else starts.column_periods(sample)
-        # CosineKernel is cos(π r / period_length), which takes twice that long to repeat.
-        return period / 2 if isinstance(module, CosineKernel) else period
-    return variance if role == "amplitude" else None
-
-
-def _spectral_mixture_start(name: str, count: int, sample: Sample) -> Any:
-    """A lasting cycle for each of the periodogram's peaks that noise would hardly reach.
-
-    In each column, the remaining components start as broad bumps that hardly oscillate.
-    """
-    periods, powers = starts.spectral_peaks(sample, count)
-    span = np.where(sample.ranges() > 0, sample.ranges(), 1.0)
-    is_cycle = (powers > math.log(len(sample)) + 1) & (periods < span / 2)
-    rank = np.arange(1, count + 1)[:, None]
-    if name == "raw_mixture_means":
-        return np.where(is_cycle, 1 / periods, 0.1 * rank / span)[:, None]
-    if name == "raw_mixture_scales":
-        return (np.where(is_cycle, 1, rank) / (2 * math.pi * span))[:, None]
-    return np.full(count, 1 / count)

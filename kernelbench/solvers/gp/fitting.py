@@ -14,7 +14,7 @@ from torch import Tensor
 
 from kernelbench import progress
 from kernelbench.kernels.base import Kernel
-from kernelbench.kernels.learnable import ready_to_learn, with_amplitudes
+from kernelbench.kernels.initialisation import ready_to_learn, with_amplitudes
 from kernelbench.kernels.sample import Sample
 from kernelbench.linalg.rows import Rows, as_tensor, stack_rows
 from kernelbench.linalg.threads import for_factorising

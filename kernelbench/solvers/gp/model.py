@@ -5,8 +5,8 @@ from typing import TypeAlias
 import gpytorch
 
 from kernelbench.kernels.base import Kernel
+from kernelbench.kernels.copying import quick_copy
 from kernelbench.kernels.learnable import restore_constraints
-from kernelbench.kernels.parameters import quick_copy
 from kernelbench.solvers.gp.likelihoods import GaussianNoise
 from kernelbench.solvers.gp.observations import NonGaussian
 from kernelbench.solvers.gp.varying import LearnedVaryingNoise, VaryingNoise
