@@ -160,7 +160,8 @@ def test_check_accepts_kinks_and_operations_without_a_second_derivative():
 
 
 def test_help_and_editors_show_the_real_signature():
-    assert "RBF(lengthscale=None, gamma=None, width=1.0, *, columns=None" in pydoc.render_doc(RBF)
+    words = pydoc.render_doc(RBF).replace("|", "").split()  # Python 3.13 breaks the line.
+    assert "RBF(lengthscale=None,gamma=None,width=1.0,*,columns=None" in "".join(words)
     assert list(inspect.signature(Cauchy).parameters)[:2] == ["scale", "columns"]
     for kind in map(registered, kernels.names()):
         if kind.__module__.startswith("kernelbench"):
