@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import threading
+import time
 
 import gpytorch
 import numpy as np
@@ -19,6 +21,7 @@ from torch import func
 import kernelbench as kb
 from kernelbench import kernels
 from kernelbench.kernels import RBF, Hyperparameter, Linear, Matern, Periodic, WeightedSum
+from kernelbench.solvers.gp.families import FromGPyTorch
 
 EXPRESSIONS = [
     "rbf([1, 2, 3])",
@@ -352,3 +355,22 @@ class TestInOurModels:
 
         with pytest.raises(ValueError, match=r"WithNumPy.matrix must use torch and not NumPy"):
             use(WithNumPy())
+
+
+def test_gpytorch_likelihoods_in_two_threads_leave_torch_validating(monkeypatch):
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
+    entered = threading.Event()
+
+    class Slow(gpytorch.likelihoods.BernoulliLikelihood):
+        def forward(self, f):
+            entered.set()
+            time.sleep(f.item())
+            return super().forward(f)
+
+    likelihood = FromGPyTorch(Slow())
+    first = threading.Thread(target=likelihood.forward, args=(torch.tensor([0.2]),))
+    first.start()
+    assert entered.wait(10)
+    likelihood.forward(torch.tensor([0.4]))  # It enters second, and would leave last.
+    first.join()
+    assert torch.distributions.Distribution._validate_args

@@ -1,6 +1,9 @@
 """The likelihoods for classes, counts and outliers, and any of GPyTorch's."""
 
 import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -19,6 +22,8 @@ from kernelbench.solvers.gp.observations import NonGaussian
 
 #: e to a higher power is beyond any count, and its square would overflow.
 _LARGEST_LOG_RATE = 300.0
+#: torch's setting is process-wide, so two threads must not change and restore it crosswise.
+_VALIDATION_LOCK = threading.RLock()
 
 
 class Probit(NonGaussian):
@@ -160,6 +165,17 @@ class Student(NonGaussian):
         return torch.special.ndtr((y - mean)[:, None] / stds) @ weights
 
 
+@contextmanager
+def _without_validation() -> Iterator[None]:
+    with _VALIDATION_LOCK:
+        validates = distributions.Distribution._validate_args
+        distributions.Distribution.set_default_validate_args(False)
+        try:
+            yield
+        finally:
+            distributions.Distribution.set_default_validate_args(validates)
+
+
 class FromGPyTorch(NonGaussian):
     """Any likelihood whose ``forward`` gives one distribution for each value of f."""
 
@@ -171,12 +187,8 @@ class FromGPyTorch(NonGaussian):
 
     def forward(self, f: Tensor, *_: Any, **__: Any) -> Any:
         # Far in a tail, a rate may round to 0. That node has no weight, so it must not raise.
-        validates = distributions.Distribution._validate_args
-        distributions.Distribution.set_default_validate_args(False)
-        try:
+        with _without_validation():
             given = self.module.forward(f)
-        finally:
-            distributions.Distribution.set_default_validate_args(validates)
         if given.event_shape or given.batch_shape != f.shape:
             raise ValueError(f"{type(self.module).__name__} must give one value of y for each f")
         given._validate_args = False
