@@ -15,7 +15,7 @@ from kernelbench.kernels import calls
 from kernelbench.kernels.columns import are_names, check_positions, locate
 from kernelbench.kernels.markov import Form
 from kernelbench.kernels.parameters import Declared
-from kernelbench.kernels.random_functions import RandomFunctions, mixes
+from kernelbench.kernels.random_functions import RandomFunctions, linear_combinations
 from kernelbench.kernels.registry import registered
 from kernelbench.kernels.sample import Sample
 from kernelbench.kernels.starts import scale_gamma
@@ -117,7 +117,7 @@ class Kernel(Declared):
         """``x`` is any one row of the columns that it sees."""
         if self._features(x) is None:
             raise ValueError(f"{self!r} cannot be drawn as a function; use sample_y")
-        return mixes(self._features, x, count, random)  # type: ignore[arg-type]
+        return linear_combinations(self._features, x, count, random)  # type: ignore[arg-type]
 
     # Evaluation: for users, for GPyTorch, and for the solvers.
 
@@ -137,9 +137,7 @@ class Kernel(Declared):
         """
         left = Sample.of(X)
         right = left if Y is None else Sample.of(Y, "Y")
-        if [bool(each) for each in left.levels or ()] != [
-            bool(each) for each in right.levels or ()
-        ]:
+        if list(map(bool, left.levels or ())) != list(map(bool, right.levels or ())):
             raise ValueError("X and Y must have text in the same columns")
         if left.x.shape[1] != right.x.shape[1]:
             raise ValueError(f"X has {left.x.shape[1]} columns but Y has {right.x.shape[1]}")
@@ -218,17 +216,17 @@ class Kernel(Declared):
         -------
         Kernel
         """
-        kernel = copy.deepcopy(self)
-        share_columns([kernel], sample := Sample.of(X))
-        kernel._adapt(sample)
-        return kernel
+        return self._adapted_copy(Sample.of(X))
 
     def adapted(self, sample: Sample) -> Self:
         """As ``for_data``, for a solver: in float64 throughout, and on the sample's device."""
+        return calls.deterministic(self._adapted_copy(sample).to(sample.x.device, torch.float64))
+
+    def _adapted_copy(self, sample: Sample) -> Self:
         kernel = copy.deepcopy(self)
         share_columns([kernel], sample)
         kernel._adapt(sample)
-        return calls.deterministic(kernel.to(sample.x.device, torch.float64))
+        return kernel
 
     def _selected(self, sample: Sample) -> Sample:
         if are_names(self.columns) and (sample.names is not None or self.positions is None):

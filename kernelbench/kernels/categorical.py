@@ -1,6 +1,5 @@
 """A kernel on levels that have no order, such as sites, or the outputs of one experiment."""
 
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from kernelbench.kernels.base import Kernel
-from kernelbench.kernels.fields import Hyperparameter, Module, Setting
+from kernelbench.kernels.fields import Hyperparameter, Module, Setting, is_positive_integer
 from kernelbench.kernels.levels import code_of
 from kernelbench.kernels.parameters import Common
 from kernelbench.kernels.random_functions import RandomFunctions
@@ -22,8 +21,8 @@ from kernelbench.linalg.rows import Rows
 _MOST_LEVELS = 1000
 
 
-class _ForSomeRanks(Hyperparameter):
-    """One that only one of the two forms has, and whose start needs the kernel."""
+class _OfOneForm(Hyperparameter):
+    """Used only with a rank, or only without. Its start depends on the kernel's levels."""
 
     def __init__(self, domain: Any, role: Any) -> None:
         super().__init__(lambda sample: 1.0, domain, per_column=True, role=role)
@@ -75,12 +74,10 @@ class Categorical(Kernel):
     array([1. , 0.5, 1. ])
     """
 
-    theta = _ForSomeRanks("positive", "shape")
-    rank = Setting(
-        None, lambda r: r is None or (isinstance(r, Integral) and int(r) > 0), "a positive integer"
-    )
-    scales = _ForSomeRanks("positive", "shape")
-    factors = _ForSomeRanks("real", "factor")
+    theta = _OfOneForm("positive", "shape")
+    rank = Setting(None, lambda r: r is None or is_positive_integer(r), "a positive integer")
+    scales = _OfOneForm("positive", "shape")
+    factors = _OfOneForm("real", "factor")
     levels = Setting(None, _are_levels, "a list of distinct texts or numbers")
     broadcasts, continuous, reads_text = True, False, True
 
@@ -127,7 +124,7 @@ class Categorical(Kernel):
         shared = x[:].new_tensor(random.standard_normal((self.rank or x.shape[1], count)))
 
         def own(codes: Tensor, seed: int) -> Tensor:
-            distinct, positions = (codes + 0.0).unique(return_inverse=True)
+            distinct, positions = (codes + 0.0).unique(return_inverse=True)  # -0.0 becomes 0.0.
             keys = distinct.numpy(force=True).view(np.uint64).tolist()
             values = [np.random.default_rng([seed, key]).standard_normal(count) for key in keys]
             return codes.new_tensor(np.array(values))[positions]
@@ -138,9 +135,8 @@ class Categorical(Kernel):
                 loadings, variances = self._embedded(rows[:])
                 return loadings @ shared + variances.sqrt()[:, None] * parts[0]
             alike = (-self.theta).exp().expand(len(parts))[:, None, None]
-            return (alike.sqrt() * shared[:, None] + (1 - alike).sqrt() * torch.stack(parts)).prod(
-                0
-            )
+            by_column = alike.sqrt() * shared[:, None] + (1 - alike).sqrt() * torch.stack(parts)
+            return by_column.prod(0)
 
         return functions
 

@@ -18,7 +18,7 @@ from kernelbench.kernels.expressions import as_kernel
 from kernelbench.kernels.fields import Hyperparameter, Module, Setting
 from kernelbench.kernels.markov import Field, Form, Term
 from kernelbench.kernels.parameters import Common
-from kernelbench.kernels.random_functions import RandomFunctions, mixes
+from kernelbench.kernels.random_functions import RandomFunctions, linear_combinations
 from kernelbench.kernels.registry import register
 from kernelbench.kernels.sample import Sample
 from kernelbench.linalg.pairs import Pairs
@@ -386,7 +386,9 @@ class Constant(Kernel):
     def _random_functions(
         self, x: Rows, count: int, random: np.random.Generator
     ) -> RandomFunctions:
-        return mixes(lambda rows: self.value.sqrt().expand(len(rows), 1), x, count, random)
+        return linear_combinations(
+            lambda rows: self.value.sqrt().expand(len(rows), 1), x, count, random
+        )
 
     def state_space_form(self, columns: list[int]) -> Form:
         return [Term(amplitudes=(Field(self, "value"),))]

@@ -19,6 +19,11 @@ from kernelbench.linalg.tiles import TILE_ENTRIES, Block, Index, spans
 HARMLESS_SQUARED_NORM = 400.0
 
 
+def robust_centre(x: Tensor) -> Tensor:
+    """The median of a few rows, so that one wild row cannot spoil the others."""
+    return x.detach()[:: 1 + len(x) // 32].median(dim=0).values
+
+
 def batched_squared_distances(
     x: Tensor, y: Tensor, embed: Callable[[Any], Any], smooth: bool
 ) -> Tensor:
@@ -45,8 +50,7 @@ def squared_distances(
     if isinstance(x, SparseRows) or isinstance(y, SparseRows):
         a, b = embed(x), embed(y)
     else:
-        # A median, so that one wild row cannot spoil the others.
-        centre = y.detach()[:: 1 + len(y) // 32].median(dim=0).values
+        centre = robust_centre(y)
         a = embed(x - centre)
         b = a if y is x else embed(y - centre)
 

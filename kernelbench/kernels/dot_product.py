@@ -1,7 +1,6 @@
 """Kernels that are a function of the inner product of rows."""
 
 import math
-from numbers import Integral
 from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
@@ -11,10 +10,10 @@ from torch import Tensor
 
 from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.calls import in_torch
-from kernelbench.kernels.fields import Hyperparameter, Setting
+from kernelbench.kernels.fields import Hyperparameter, Setting, is_positive_integer
 from kernelbench.kernels.markov import Basis, Form, Term
 from kernelbench.kernels.parameters import Common
-from kernelbench.kernels.random_functions import RandomFunctions, mixes
+from kernelbench.kernels.random_functions import RandomFunctions, linear_combinations
 from kernelbench.kernels.registry import register
 from kernelbench.kernels.starts import column_means, column_scales, inverse_mean_square
 from kernelbench.linalg.pairs import Pairs
@@ -143,7 +142,7 @@ class Polynomial(DotProduct):
         As in ``Kernel``.
     """
 
-    degree = Setting(3, lambda n: isinstance(n, Integral) and int(n) > 0, "a positive integer")
+    degree = Setting(3, is_positive_integer, "a positive integer")
     gamma = Hyperparameter(1.0)
     offset = Hyperparameter(1.0, "non-negative")
 
@@ -168,7 +167,7 @@ class Polynomial(DotProduct):
                 [self.gamma.sqrt() * rows[:], self.offset.sqrt().expand(len(rows), 1)], 1
             )
 
-        factors = [mixes(basis, x, count, random) for _ in range(self.degree)]
+        factors = [linear_combinations(basis, x, count, random) for _ in range(self.degree)]
         return lambda rows: math.prod(factor(rows) for factor in factors)  # type: ignore[return-value]
 
 

@@ -6,6 +6,7 @@ A field is a descriptor. It checks a value, keeps it on the kernel module, and r
 from collections.abc import Callable
 from contextvars import ContextVar
 from inspect import Parameter
+from numbers import Integral
 from typing import Any, Literal, TypeAlias, get_args
 
 import gpytorch
@@ -233,6 +234,10 @@ class Alias(Setting):
 
     def _as_target(self, value: Any) -> Any:
         return ((self.factor / np.asarray(value)) ** (1 / self.power)).tolist()
+
+
+def is_positive_integer(value: Any) -> bool:
+    return isinstance(value, Integral) and int(value) > 0
 
 
 def moved_inside(values: Tensor, constraint: Interval) -> Tensor:

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from kernelbench.kernels.base import Kernel
-from kernelbench.kernels.distances import HARMLESS_SQUARED_NORM
+from kernelbench.kernels.distances import HARMLESS_SQUARED_NORM, robust_centre
 from kernelbench.kernels.stationary import Stationary
 from kernelbench.linalg.blas import multiply_into
 from kernelbench.linalg.pairs import Pairs
@@ -33,7 +33,7 @@ class Piece(NamedTuple):
     """One term on one tile."""
 
     amplitude: float
-    #: Which must not be modified.
+    #: The term without its amplitude. It must not be modified.
     values: Tensor
     #: Takes G on this tile.
     backward: Callable[[Tensor], None]
@@ -89,6 +89,8 @@ def add_up(pieces: list[Piece], out: Tensor) -> None:
 
 
 class _Term:
+    """One term, through autograd. ``scalers`` are the ``Scaled`` kernels around it."""
+
     def __init__(self, scalers: tuple[Kernel, ...], kernel: Kernel, x: Rows) -> None:
         self._kernel, self._x, self._is_learnable = kernel, x, kernel.is_learnable
         self._start = math.prod(scaler.start_amplitude.item() for scaler in scalers)
@@ -136,12 +138,15 @@ def _has_closed_form(kernel: Kernel, x: Rows) -> bool:
 
 
 class _StationaryTerm(_Term):
-    """With w = stretch / lengthscale², the distance is (x², x, 1) · (w, -2 w y, w y²)."""
+    """With w = stretch / lengthscale², stretch · r² is (-2 w x, Σ w x², 1) · (y, 1, Σ w y²).
+
+    Those are the rows of ``_left`` and ``_right``, which are rewritten in place through views.
+    """
 
     def __init__(self, scalers: tuple[Kernel, ...], kernel: Any, x: Any) -> None:
         super().__init__(scalers, kernel, x)
         seen: Any = take_columns(x, kernel.positions)
-        centred = seen - seen[:: 1 + len(seen) // 32].median(dim=0).values
+        centred = seen - robust_centre(seen)
         self._centred, self._squares = centred, centred.square()
         ones, norms = centred.new_ones(len(seen), 1), centred.new_empty(len(seen), 1)
         self._left = torch.cat([centred, norms, ones], 1)
@@ -154,17 +159,19 @@ class _StationaryTerm(_Term):
         #: For each column, the position of its lengthscale.
         own = kernel._by_column(torch.arange(self._raw.numel(), device=centred.device))
         self._owners = own.expand(centred.shape[1])
+        #: With S the gradient in the squared distances: S times (y, 1), and its column sums.
         self._in_rows = centred.new_zeros(len(seen), centred.shape[1] + 1)
         self._in_columns = centred.new_zeros(len(seen))
 
     def _refresh_block(self) -> None:
         self._weights = self._start_weights * self._raw.detach().mul(-2).exp_().take(self._owners)
         norms = self._squares @ self._weights
-        self._largest = norms.abs().max().item() / abs(self._stretch)
-        if not self._largest <= _LARGEST_SQUARED_NORM:
+        largest = norms.abs().max().item() / abs(self._stretch)
+        self._uses_closed_form = largest <= _LARGEST_SQUARED_NORM
+        if not self._uses_closed_form:
             super()._refresh_block()
-        elif self._largest > HARMLESS_SQUARED_NORM:
-            self._block = self._kernel._distances(Pairs(*(2 * [self._centred])))
+        elif largest > HARMLESS_SQUARED_NORM:
+            self._block = self._kernel._distances(Pairs(self._centred, self._centred))
         else:
             torch.mul(self._centred, self._weights * -2, out=self._scaled)
             self._left_norms.copy_(norms)
@@ -179,7 +186,7 @@ class _StationaryTerm(_Term):
 
     def _tile(self, rows: slice, columns: slice) -> tuple[Tensor, Callable[[Tensor], None]]:
         assert self._block is not None
-        if not self._largest <= _LARGEST_SQUARED_NORM:
+        if not self._uses_closed_form:
             return super()._tile(rows, columns)
         values, times_derivative = self._kernel._profile_and_derivative(self._block(rows, columns))
 
@@ -192,7 +199,7 @@ class _StationaryTerm(_Term):
 
     def finish(self) -> None:
         super().finish()
-        if self._differentiable and self._largest <= _LARGEST_SQUARED_NORM:
+        if self._differentiable and self._uses_closed_form:
             cross = torch.linalg.vecdot(self._centred, self._in_rows[:, :-1], dim=0)
             totals = self._in_columns + self._in_rows[:, -1]
             differences = torch.addmv(cross, self._squares.T, totals, beta=-2)

@@ -16,7 +16,7 @@ from kernelbench.kernels.markov import Basis, Field, Form, Kind, Process, Spectr
 _MOST_HARMONICS = 200
 
 
-def waves(x: Tensor, period: Tensor, count: int) -> Tensor:
+def fourier_basis(x: Tensor, period: Tensor, count: int) -> Tensor:
     """The cosines and then the sines of the first ``count`` harmonics."""
     # Whole cycles go first, so that dates far from 0 lose no digits.
     cycles = (x.remainder(period) / period).sum(-1, keepdim=True)
@@ -29,7 +29,7 @@ def harmonics(kernel: Any, columns: list[int], count: int, spectrum: Spectrum | 
     multiples = np.arange(1, count + 1)
     if not kernel.raw_period.requires_grad:
         period = kernel.period.detach()
-        functions = partial(waves, period=period, count=count)
+        functions = partial(fourier_basis, period=period, count=count)
         key = "harmonics", count, tuple(period.ravel().tolist())
         weights = spectrum and Weight(spectrum, np.tile(multiples, 2))
         return [Term(bases=(Basis(functions, tuple(columns), 2 * count, key, weights),))]
@@ -46,6 +46,7 @@ def harmonics(kernel: Any, columns: list[int], count: int, spectrum: Spectrum | 
 
 
 def power_law(decay: float, count: int) -> tuple[NDArray, NDArray]:
+    """The logarithms of k^-decay, which are also their own derivatives in log decay."""
     logarithms = -decay * _log_multiples(count)
     return logarithms, logarithms
 
@@ -69,7 +70,8 @@ def periodic(kernel: Any, columns: list[int]) -> Form:
 
 
 def _bessel(lengthscale: float, count: int) -> tuple[NDArray, NDArray]:
+    """The logarithms of that series' weights, and their derivatives in log lengthscale."""
     k, z = np.arange(count), lengthscale**-2
     values = ive(np.arange(count + 1), z).clip(1e-300)
-    slopes = -2 * (k + z * (values[1:] / values[:-1] - 1))
-    return np.log(np.where(k, 2, 1) * values[:-1]), slopes
+    derivatives = -2 * (k + z * (values[1:] / values[:-1] - 1))
+    return np.log(np.where(k, 2, 1) * values[:-1]), derivatives

@@ -31,8 +31,9 @@ def _value(amplitude: Field | Weight) -> Tensor:
         return amplitude.read()
     (field, logarithms, count), position = amplitude
     value = field.read()
-    own, slopes = (torch.tensor(each[position]) for each in logarithms(value.item(), count))
-    return (own + slopes * (value / value.detach()).log()).exp()
+    own, derivatives = (torch.tensor(each[position]) for each in logarithms(value.item(), count))
+    # The logarithm is 0, and is there only to carry the gradient.
+    return (own + derivatives * (value / value.detach()).log()).exp()
 
 
 def _covariance(process: Process, times: Tensor) -> Tensor:

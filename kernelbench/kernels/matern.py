@@ -27,14 +27,11 @@ def matern_and_derivative(squared: Tensor, nu: float) -> tuple[Tensor, Callable[
     """The values, and a function that multiplies by their derivatives."""
     s = squared.clamp_min(0).sqrt_()
     value, predecessor = _with_predecessor(squared, s, nu)
-    kept: tuple[Tensor, ...] = (value, s) if predecessor is None else (predecessor,)
-
-    def times_derivative(factor: Tensor) -> Tensor:
-        # e⁻ˢ / s is infinite at s = 0, where no hyperparameter can move s.
-        rougher = kept[0] if nu > 1 else torch.where(kept[1] > 0, kept[0] / kept[1], 0)
-        return torch.mul(factor, rougher).mul_(_MULTIPLES[nu])
-
-    return value, times_derivative
+    multiple = _MULTIPLES[nu]
+    if predecessor is not None:
+        return value, lambda factor: torch.mul(factor, predecessor).mul_(multiple)
+    # e⁻ˢ / s is infinite at s = 0, where no hyperparameter can move s.
+    return value, lambda factor: torch.mul(factor, torch.where(s > 0, value / s, 0)).mul_(multiple)
 
 
 def _with_predecessor(squared: Tensor, s: Tensor, nu: float) -> tuple[Tensor, Tensor | None]:

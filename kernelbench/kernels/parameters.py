@@ -112,11 +112,11 @@ class Declared(gpytorch.kernels.Kernel):
                     del values[alias.target.name]
         if "gamma" in values:
             self._gamma_is_scale = isinstance(values["gamma"], str) and values["gamma"] == "scale"
-        if "gamma" in values and self._gamma_is_scale:
-            gamma: Any = self._fields["gamma"]
-            getattr(gamma, "target", gamma)._unset(self)
-            self._settings["gamma"] = None
-            del values["gamma"]
+            if self._gamma_is_scale:  # It stays unset until the data give it.
+                gamma: Any = self._fields["gamma"]
+                getattr(gamma, "target", gamma)._unset(self)
+                self._settings["gamma"] = None
+                del values["gamma"]
         for name in sorted(values, key=lambda n: n in self._hyperparameters or n in self._aliases):
             self._fields[name]._store(self, values[name])
 

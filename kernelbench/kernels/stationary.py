@@ -18,7 +18,11 @@ from kernelbench.kernels.fields import Alias, Hyperparameter, Setting
 from kernelbench.kernels.markov import Field, Form, Kind, Process, Term
 from kernelbench.kernels.matern import matern, matern_and_derivative
 from kernelbench.kernels.parameters import Common
-from kernelbench.kernels.random_functions import RandomFunctions, tail_shares, waves
+from kernelbench.kernels.random_functions import (
+    RandomFunctions,
+    fourier_features,
+    tail_probabilities,
+)
 from kernelbench.kernels.registry import register
 from kernelbench.kernels.sample import Sample
 from kernelbench.linalg.pairs import Pairs
@@ -65,8 +69,8 @@ class Stationary(Kernel):
         """
         raise NotImplementedError(f"{type(self).__name__} must define profile(self, squared)")
 
-    #: If its spectrum is known: from shares of that, the number of dimensions and a generator, the
-    #: squared frequencies beyond which those shares lie.
+    #: If the spectral density is known: from tail probabilities, the number of dimensions and a
+    #: generator, the quantiles of the squared frequency.
     _squared_frequencies: Any = None
 
     #: A quicker way for the solvers to differentiate ``profile``, if a subclass has one. From the
@@ -75,10 +79,9 @@ class Stationary(Kernel):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if "profile" in vars(cls) and "_profile_and_derivative" not in vars(cls):
-            cls._profile_and_derivative = None  # An inherited one would be of another formula.
-        if "profile" in vars(cls) and "_squared_frequencies" not in vars(cls):
-            cls._squared_frequencies = None
+        for name in ("_profile_and_derivative", "_squared_frequencies"):
+            if "profile" in vars(cls) and name not in vars(cls):
+                setattr(cls, name, None)  # An inherited one would be of another formula.
 
     def embed(self, x: Rows) -> Rows:
         """The coordinates in which r is the Euclidean distance."""
@@ -122,11 +125,11 @@ class Stationary(Kernel):
     ) -> RandomFunctions:
         if self._squared_frequencies is None:
             return super()._random_functions(x, count, random)
-        (shares, weights), size = tail_shares(count, random), self.embed(x).shape[1]
+        (tails, weights), size = tail_probabilities(count, random), self.embed(x).shape[1]
         directions = random.standard_normal((size, count))
-        lengths = np.sqrt(self._squared_frequencies(shares, size, random) / (directions**2).sum(0))
+        lengths = np.sqrt(self._squared_frequencies(tails, size, random) / (directions**2).sum(0))
         frequencies = torch.from_numpy(directions * lengths / self.width).to(x.device)
-        return waves(self.embed, frequencies, weights, random)
+        return fourier_features(self.embed, frequencies, weights, random)
 
     @property
     def has_smooth_draws(self) -> bool:
@@ -184,9 +187,9 @@ class _Profile(torch.autograd.Function):
         return torch.autograd.grad(plain, squared, gradient, create_graph=True)[0], None
 
 
-def _matern_frequencies(shares: NDArray, size: int, nu: float) -> NDArray:
+def _matern_frequencies(tails: NDArray, size: int, nu: float) -> NDArray:
     """Its spectrum is Student's t. The inverse is taken from the near end, which keeps digits."""
-    return size / stats.f.ppf(shares, 2 * nu, size)
+    return size / stats.f.ppf(tails, 2 * nu, size)
 
 
 def _matern_form(kernel: Stationary, columns: list[int], nu: float) -> Form:
@@ -241,8 +244,8 @@ class RBF(Stationary):
         values = self.profile(squared.clone() if squared.requires_grad else squared)
         return values, lambda factor: torch.mul(factor, values).mul_(math.log(2))
 
-    def _squared_frequencies(self, shares: NDArray, size: int, random: Any) -> NDArray:
-        return stats.chi2.isf(shares, size)
+    def _squared_frequencies(self, tails: NDArray, size: int, random: Any) -> NDArray:
+        return stats.chi2.isf(tails, size)
 
 
 @register("exponential")
@@ -278,8 +281,8 @@ class Exponential(Stationary):
     def _profile_and_derivative(self, squared: Tensor) -> tuple[Tensor, Any]:
         return matern_and_derivative(squared, 0.5)
 
-    def _squared_frequencies(self, shares: NDArray, size: int, random: Any) -> NDArray:
-        return _matern_frequencies(shares, size, 0.5)
+    def _squared_frequencies(self, tails: NDArray, size: int, random: Any) -> NDArray:
+        return _matern_frequencies(tails, size, 0.5)
 
     def state_space_form(self, columns: list[int]) -> Form:
         return _matern_form(self, columns, 0.5)
@@ -326,8 +329,8 @@ class Matern(Stationary):
     def _profile_and_derivative(self, squared: Tensor) -> tuple[Tensor, Any]:
         return matern_and_derivative(squared, self.nu)
 
-    def _squared_frequencies(self, shares: NDArray, size: int, random: Any) -> NDArray:
-        return _matern_frequencies(shares, size, self.nu)
+    def _squared_frequencies(self, tails: NDArray, size: int, random: Any) -> NDArray:
+        return _matern_frequencies(tails, size, self.nu)
 
     def state_space_form(self, columns: list[int]) -> Form:
         return _matern_form(self, columns, self.nu)
@@ -366,10 +369,10 @@ class RationalQuadratic(Stationary):
         alpha = self.alpha
         return ((squared / alpha).log1p() * (-math.log2(math.e) * alpha)).exp2_()
 
-    def _squared_frequencies(self, shares: NDArray, size: int, random: Any) -> NDArray:
+    def _squared_frequencies(self, tails: NDArray, size: int, random: Any) -> NDArray:
         """It is a mixture of RBF kernels, whose precisions have a gamma distribution."""
         alpha = self.alpha.item()
-        return stats.chi2.isf(shares, size) * random.gamma(alpha, 1 / alpha, len(shares))
+        return stats.chi2.isf(tails, size) * random.gamma(alpha, 1 / alpha, len(tails))
 
 
 @register("periodic")

@@ -3,7 +3,6 @@
 On several columns, each is the product of its values on single columns, unless it says otherwise.
 """
 
-from numbers import Integral
 from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
@@ -12,11 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from kernelbench.kernels.base import Kernel
-from kernelbench.kernels.fields import Hyperparameter, Setting
-from kernelbench.kernels.harmonics import harmonics, power_law, waves
+from kernelbench.kernels.fields import Hyperparameter, Setting, is_positive_integer
+from kernelbench.kernels.harmonics import fourier_basis, harmonics, power_law
 from kernelbench.kernels.markov import Field, Form, Kind, Process, Spectrum, Term
 from kernelbench.kernels.parameters import Common
-from kernelbench.kernels.random_functions import RandomFunctions, mixes
+from kernelbench.kernels.random_functions import RandomFunctions, linear_combinations
 from kernelbench.kernels.registry import register
 from kernelbench.kernels.sample import Sample
 from kernelbench.kernels.stationary import lengthscale_per_column
@@ -137,7 +136,7 @@ class _Harmonics(Kernel):
         raise NotImplementedError
 
     def _basis(self, x: Rows) -> Tensor:
-        return waves(x[:], self.period, len(self._weights()))
+        return fourier_basis(x[:], self.period, len(self._weights()))
 
     def matrix(self, x: Tensor, y: Tensor) -> Tensor:
         return (self._basis(x) * self._weights().repeat(2).to(x)) @ self._basis(y).mT
@@ -148,7 +147,7 @@ class _Harmonics(Kernel):
     def _random_functions(
         self, x: Rows, count: int, random: np.random.Generator
     ) -> RandomFunctions:
-        return mixes(
+        return linear_combinations(
             lambda rows: self._basis(rows) * self._weights().repeat(2).sqrt(), x, count, random
         )
 
@@ -197,7 +196,7 @@ class Seasonal(_Harmonics):
     """
 
     period = Hyperparameter(per_column=True, role="period")
-    harmonics = Setting(6, lambda n: isinstance(n, Integral) and int(n) > 0, "a positive integer")
+    harmonics = Setting(6, is_positive_integer, "a positive integer")
     decay = Hyperparameter(2.0)
 
     if TYPE_CHECKING:

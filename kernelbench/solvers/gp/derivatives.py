@@ -27,14 +27,14 @@ def moments(predictive: Any, x: Tensor, warp: Warp, with_variances: bool) -> tup
     mean, variance = torch.zeros_like(x), torch.zeros_like(x)
     for rows in spans(len(x), max(TILE_ENTRIES // len(predictive.posterior.centres), 1)):
         progress.checkpoint()
-        slope = _mean_gradient(predictive, x[rows])
-        spread, with_f = (
-            (0 * slope, 0 * slope) if factors is None else _spread(predictive, factors, x[rows])
-        )
+        own_mean = _mean_gradient(predictive, x[rows])
+        own_variance, with_f = 0 * own_mean, 0 * own_mean
+        if factors is not None:
+            own_variance, with_f = _covariances(predictive, factors, x[rows])
         if is_curved:
-            centre, own = predictive.mean_and_variance(x[rows])
-            slope, spread = _through(warp, centre, own, slope, spread, with_f)
-        mean[rows], variance[rows] = slope, spread
+            of_f = predictive.mean_and_variance(x[rows])
+            own_mean, own_variance = _through_warp(warp, of_f, own_mean, own_variance, with_f)
+        mean[rows], variance[rows] = own_mean, own_variance
     return mean, variance
 
 
@@ -56,13 +56,13 @@ def _mean_gradient(predictive: Any, x: Tensor) -> Tensor:
     return _row_gradients(values + means.evaluate(predictive.prior_mean, x), x).detach()
 
 
-def _spread(predictive: Any, factors: Factors, x: Tensor) -> tuple[Tensor, Tensor]:
+def _covariances(predictive: Any, factors: Factors, x: Tensor) -> tuple[Tensor, Tensor]:
     """The variance of each derivative, and its covariance with f."""
     kernel, centres = predictive.kernel, predictive.posterior.centres[:]
-    variance, with_f = _prior_spread(kernel, x)
+    variance, with_f = _prior_covariances(kernel, x)
     of_f = [
         root.clone()
-        for _, root in predictive._corrections(factors, x, kernel._batched(x, centres).clone())
+        for _, root in predictive.corrections(factors, x, kernel._batched(x, centres).clone())
     ]
     for column, direction in enumerate(torch.eye(x.shape[1]).to(x)):
 
@@ -72,7 +72,7 @@ def _spread(predictive: Any, factors: Factors, x: Tensor) -> tuple[Tensor, Tenso
         cross = along(lambda rows: kernel._batched(rows, centres))
         basis = along(factors.mean_fit.basis_at) if len(factors.basis_precision) else None
         for (sign, root), own in zip(
-            predictive._corrections(factors, x, cross, basis), of_f, strict=True
+            predictive.corrections(factors, x, cross, basis), of_f, strict=True
         ):
             variance[:, column] += sign * root.square().sum(1)
             with_f[:, column] += sign * (root * own).sum(1)
@@ -80,7 +80,7 @@ def _spread(predictive: Any, factors: Factors, x: Tensor) -> tuple[Tensor, Tenso
 
 
 @torch.enable_grad()
-def _prior_spread(kernel: Kernel, x: Tensor) -> tuple[Tensor, Tensor]:
+def _prior_covariances(kernel: Kernel, x: Tensor) -> tuple[Tensor, Tensor]:
     left, right = x.clone().requires_grad_(), x.clone().requires_grad_()
     first = _row_gradients(kernel._batched(left[:, None], right[:, None]), left)
     second = [_row_gradients(own, right)[:, column] for column, own in enumerate(first.T)]
@@ -94,18 +94,21 @@ def _row_gradients(values: Tensor, x: Tensor) -> Tensor:
     return torch.autograd.grad(values.sum(), x, create_graph=True, materialize_grads=True)[0]
 
 
-def _through(
-    warp: Warp, mean: Tensor, variance: Tensor, slope: Tensor, spread: Tensor, with_f: Tensor
+def _through_warp(
+    warp: Warp, of_f: tuple[Tensor, Tensor], mean: Tensor, variance: Tensor, with_f: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """By quadrature over f, given which its gradient is still normal."""
-    (nodes, weights), std = hermite(mean), variance.sqrt().clamp_min(1e-150)
+    """From the moments of f and of its gradient, those of the gradient of ``warp.inverse(f)``.
+
+    By quadrature over f, given which its gradient is still normal.
+    """
+    f_mean, f_variance = of_f
+    (nodes, weights), std = hermite(f_mean), f_variance.sqrt().clamp_min(1e-150)
     with torch.enable_grad():
-        f = (mean[:, None] + std[:, None] * nodes).requires_grad_()
-        stretch = _row_gradients(warp.inverse(f), f).detach().nan_to_num(0, 0, 0)[:, None]
+        f = (f_mean[:, None] + std[:, None] * nodes).requires_grad_()
+        jacobian = _row_gradients(warp.inverse(f), f).detach().nan_to_num(0, 0, 0)[:, None]
     loading = with_f / std[:, None]
-    given = stretch * (slope[..., None] + loading[..., None] * nodes)
-    left = (spread - loading.square()).clamp_min(0)
-    expected = given @ weights
-    return expected, (given - expected[..., None]).square() @ weights + left * (
-        stretch.square() @ weights
-    )
+    given_f = jacobian * (mean[..., None] + loading[..., None] * nodes)
+    expected = given_f @ weights
+    between = (given_f - expected[..., None]).square() @ weights
+    within = (variance - loading.square()).clamp_min(0) * (jacobian.square() @ weights)
+    return expected, between + within

@@ -127,11 +127,8 @@ def fit(
     gp = _starting_model(kernel, mean, likelihood, data, plan, default_kernel)
     plan.require_memory(gp.kernel, data.x)
     with progress.task("Fitting a Gaussian process"):
-        return replace(
-            _fit(gp, data, plan),
-            rows=rows,
-            y=data.y if isinstance(likelihood, NonGaussian) else None,
-        )
+        fitted = _fit(gp, data, plan)
+    return replace(fitted, rows=rows, y=data.y if isinstance(likelihood, NonGaussian) else None)
 
 
 def append(fitted: Fit, more: Sample, known_noise: Tensor | None) -> Fit:
@@ -144,17 +141,18 @@ def append(fitted: Fit, more: Sample, known_noise: Tensor | None) -> Fit:
 
     def updated(posterior: Posterior) -> Posterior:
         gp = posterior.gp.snapshot()
-        if isinstance(posterior, sparse.SparsePosterior) and fitted.y is not None:
-            return Sites(sparse.Sparse(posterior.centres, movable=False)).condition(gp, data)
         if fitted.y is not None:
-            return Sites(quickest.Quickest(fitted.uncertain_mean)).condition(gp, data)
+            inner: GaussianInference = quickest.Quickest(fitted.uncertain_mean)
+            if isinstance(posterior, sparse.SparsePosterior):
+                inner = sparse.Sparse(posterior.centres, movable=False)
+            return Sites(inner).condition(gp, data)
         if known_noise is not None:
             variances = torch.cat([gp.likelihood.variances(old), known_noise])
             if isinstance(gp.likelihood, PerRowNoise) or variances.diff().any():
                 gp.likelihood = PerRowNoise(variances)
         return quickest.updated(posterior, gp, data)
 
-    draws = [_lightened(updated(draw), len(fitted.draws)) for draw in fitted.draws]
+    draws = [_within_memory(updated(draw), len(fitted.draws)) for draw in fitted.draws]
     rows = None if fitted.rows is None else np.append(fitted.rows, range(len(old), len(data)))
     y = None if fitted.y is None else data.y
     return replace(fitted, mode=updated(fitted.mode), draws=draws, rows=rows, y=y)
@@ -229,7 +227,7 @@ def _fit(gp: GP, data: Sample, plan: Plan) -> Fit:
         target.assign(point)
         return inference.condition(gp, data)
 
-    draws = [_lightened(conditioned(point), len(points)) for point in points]
+    draws = [_within_memory(conditioned(point), len(points)) for point in points]
     at_mode = conditioned(mode)
     assert at_mode.kept_factors is not None
     # However many rows there are, a trend's slope stays uncertain when it is extrapolated.
@@ -267,7 +265,8 @@ def _draw_count(posterior: LogPosterior, mode: NDArray, n_rows: int, plan: Plan)
     return int(np.clip(_DRAWS * share / n_tuning, fewest, _MOST_DRAWS))
 
 
-def _lightened(draw: Posterior, n_draws: int) -> Posterior:
+def _within_memory(draw: Posterior, n_draws: int) -> Posterior:
+    """Drop its factors if those of all the draws would be too large to keep."""
     if not keeps_factors(n_draws, len(draw.centres)):
         draw.kept_factors = None
     return draw

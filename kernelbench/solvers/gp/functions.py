@@ -4,7 +4,7 @@ A draw g from the prior becomes one from the posterior by Matheron's rule (Wilso
 
     f(x) = posterior mean(x) + g(x) - k(x, X) C⁻¹ (g(X) + noise)
 
-Only g is approximate. Its covariance is exact over all draws, but each is a finite mix of random
+Only g is approximate. Its covariance is exact over all draws, but each is a finite sum of random
 functions, and so is not quite Gaussian.
 """
 
@@ -19,7 +19,7 @@ from torch import Tensor
 
 from kernelbench import progress
 from kernelbench.kernels.base import Kernel
-from kernelbench.kernels.random_functions import RandomFunctions
+from kernelbench.kernels.random_functions import RandomFunctions, standard_normal
 from kernelbench.linalg.pairs import expansions
 from kernelbench.linalg.rows import Rows, take_rows
 from kernelbench.linalg.tiles import spans
@@ -48,11 +48,11 @@ class PriorDraws:
         parts: list[Any] = []
         for term in kernel.terms():
             if (features := term.features(row)) is not None:  # A linear term is drawn exactly.
-                weights = _normal((features.shape[1], count), x, random)
+                weights = standard_normal((features.shape[1], count), x.device, random)
                 parts.append((term.features, slice(None), weights))
                 continue
             for draws in spans(count, _SHARING):
-                weights = _normal((_FUNCTIONS, draws.stop - draws.start), x, random)
+                weights = standard_normal((_FUNCTIONS, draws.stop - draws.start), x.device, random)
                 functions = term.random_functions(row, _FUNCTIONS, random)
                 parts.append((functions, draws, weights / math.sqrt(_FUNCTIONS)))
         return cls(parts, count)
@@ -77,21 +77,18 @@ def posterior_draws(
 ) -> Functions:
     """On the warped scale."""
     gp, centres = posterior.gp, posterior.centres
-    prior, (_, first), *others = (
-        PriorDraws.of(gp.kernel, centres, count, random),
-        *factors.triangles,
-    )
-    seen, normal = prior(centres), _normal((len(centres), count), centres, random)
+    prior = PriorDraws.of(gp.kernel, centres, count, random)
+    first, *others = (triangle for _, triangle in factors.triangles)
+    seen, normal = prior(centres), standard_normal((len(centres), count), centres.device, random)
     if others:  # At inducing rows f has no noise, but a spread of its own.
-        spread = torch.linalg.solve_triangular(others[0][1].matrix.T, normal, upper=True)
+        spread = torch.linalg.solve_triangular(others[0].matrix.T, normal, upper=True)
         seen -= first.matrix.tril() @ spread
     else:
-        seen += (gp.likelihood.variances(posterior.data) + posterior.jitter).sqrt()[
-            :, None
-        ] * normal
+        noise = gp.likelihood.variances(posterior.data) + posterior.jitter
+        seen += noise.sqrt()[:, None] * normal
     weights, shifts = posterior.weights[:, None] - first.solve(seen), None
     if uncertain_mean and len(precision := factors.basis_precision):
-        normal = _normal((len(precision), count), centres, random)
+        normal = standard_normal((len(precision), count), centres.device, random)
         shifts = torch.linalg.solve_triangular(
             torch.linalg.cholesky(precision).T, normal, upper=True
         )
@@ -105,7 +102,3 @@ def posterior_draws(
         return values if shifts is None else values.addmm_(mean_fit.basis_at(x), shifts)
 
     return evaluate
-
-
-def _normal(shape: tuple[int, int], like: Rows, random: np.random.Generator) -> Tensor:
-    return torch.from_numpy(random.standard_normal(shape)).to(like.device)

@@ -17,10 +17,10 @@ from kernelbench.solvers.gp.priors import LogPosterior
 
 #: A search from one of several starts ends when two iterations gain less than this.
 _ROUGH_TOLERANCE = 0.3
-#: A search that ends on a gradient this large has only lost its way, so it sets out afresh.
-_STILL_STEEP = 10.0
+#: A search that ends on a gradient this large has stalled, so it is restarted from there.
+_LARGE_GRADIENT = 10.0
 #: A start that is this near to the best value, before any search, may well end above it.
-_WITHIN_REACH = 5.0
+_PROMISING_MARGIN = 5.0
 #: Without priors, small tables often have several optima, and searches are cheap there. So
 #: lengthscales that came from the data are also tried at these factors, with the noise at those.
 _OTHER_STARTS, _OTHER_STARTS_ROWS = ((1.0, 0.01), (0.5, 1.0)), 700
@@ -39,7 +39,7 @@ class _Optimum(NamedTuple):
     point: NDArray
     #: With respect to steps of ``objective.step``.
     gradient: NDArray
-    ran_out: bool = False
+    hit_max_iter: bool = False
 
 
 def other_starts(objective: Objective) -> list[NDArray]:
@@ -63,7 +63,7 @@ def learn(
     random: np.random.Generator,
     warm_start: NDArray | None = None,
 ) -> tuple[NDArray, History]:
-    """The best point found. Of the other ``starts``, the first that ends level ends the list."""
+    """The best point found. Other ``starts`` are tried until one leads to the first optimum."""
     history: History = []
     optima: list[_Optimum] = []
     if not len(objective.start):
@@ -92,7 +92,7 @@ def learn(
     search(best().point if optima else np.asarray(warm_start) if is_warm else objective.start)
     for start in _further_starts(objective, best, n_restarts, random):
         search(start)
-    if must_converge and best().ran_out:
+    if must_converge and best().hit_max_iter:
         warnings.warn(
             f"The search for hyperparameters used all its {max_iter} iterations while the "
             "likelihood was still rising. Raise max_iter.",
@@ -108,20 +108,20 @@ def _further_starts(
     objective: Target, best: Callable[[], _Optimum], n_restarts: int, random: np.random.Generator
 ) -> Iterator[NDArray]:
     """Each is proposed in the light of the ``best`` optimum that those before it led to."""
-    if isinstance(objective, LogPosterior) and not best().ran_out:
+    if isinstance(objective, LogPosterior) and not best().hit_max_iter:
         # From long lengthscales, a search takes any rapid variation for noise.
         finer = [(_value_at(objective, p), p) for p in objective.finer_starts(best().point)]
         value, point = max(finer, key=lambda pair: pair[0], default=(-math.inf, objective.start))
-        if value > best().value - _WITHIN_REACH:
+        if value > best().value - _PROMISING_MARGIN:
             yield point
     if (is_factor := objective.roles == "factor").any():
-        # Near no correlation the likelihood is almost flat, so go boldly the way that it leans.
+        # Near no correlation the likelihood is almost flat, so take a full step the way it leans.
         point = np.where(objective.roles == "shape", objective.start, best().point)
         yield np.where(is_factor, np.sign(point - objective.start), point)
-    level = -math.inf
-    while isinstance(objective, LogPosterior) and not best().ran_out and best().value > level + 1:
-        level = best().value
-        if _free_gradient(objective, best()) > _STILL_STEEP:
+    has_priors, previous = isinstance(objective, LogPosterior), -math.inf
+    while has_priors and not best().hit_max_iter and best().value > previous + 1:
+        previous = best().value
+        if _projected_gradient(objective, best()) > _LARGE_GRADIENT:
             yield best().point
     is_held = objective.is_auxiliary | np.isin(objective.roles, ["period", "frequency"])
     for _ in range(n_restarts):
@@ -166,10 +166,10 @@ def _maximise(
         scale = scale or max(float(np.linalg.norm(gradient)), 1.0)
         return (values[0] - value) / scale, -gradient / scale
 
-    def stop_when_level(_: NDArray) -> None:
+    def stop_on_plateau(_: NDArray) -> None:
         best_by_iteration.append(best.value)
         # In a narrow valley progress can pause while the gradient is still large.
-        patience = 2 if _free_gradient(objective, best) < 1 else 6
+        patience = 2 if _projected_gradient(objective, best) < 1 else 6
         recent = best_by_iteration[-1 - patience :]
         if len(recent) > patience and recent[-1] - recent[0] < tolerance:
             raise StopIteration
@@ -180,13 +180,13 @@ def _maximise(
         jac=True,
         method="L-BFGS-B",
         bounds=Bounds(objective.lower / step, objective.upper / step),
-        callback=stop_when_level,
+        callback=stop_on_plateau,
         options={"maxiter": max_iter, "maxcor": 30, "maxls": 10, "ftol": 0, "gtol": 1e-9},
     )
-    return best._replace(ran_out=result.status == 1)
+    return best._replace(hit_max_iter=result.status == 1)
 
 
-def _free_gradient(objective: Target, optimum: _Optimum) -> float:
+def _projected_gradient(objective: Target, optimum: _Optimum) -> float:
     """The largest entry of the gradient, as far as the bounds let it be followed."""
     point, step = optimum.point, objective.step
     moved = (point + optimum.gradient * step).clip(objective.lower, objective.upper)

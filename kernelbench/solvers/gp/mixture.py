@@ -172,10 +172,8 @@ class Mixture:
         the density that it gave the observation takes the help away (Gelfand, 1996).
         """
         normals = [self._left_out(each) for each in self.posteriors]
-        means, variances = (
-            torch.stack([each[0] for each in normals]),
-            torch.stack([each[1] for each in normals]),
-        )
+        means = torch.stack([mean for mean, _, _ in normals])
+        variances = torch.stack([variance for _, variance, _ in normals])
         weights = (-TEMPERING * self._log_densities(means, variances.sqrt(), y)).softmax(0)
         pairs = zip(self.posteriors, normals, strict=True)
         moments = (self._moments(posterior, *each) for posterior, each in pairs)
@@ -238,9 +236,8 @@ class Mixture:
             for posterior, each in self._components():
                 mean, variance = each.mean_and_variance(take_rows(x, rows))
                 means.append(mean)
-                variances.append(
-                    variance + (own[rows] if torch.is_tensor(own := noise(posterior)) else own)
-                )
+                own = noise(posterior)
+                variances.append(variance + (own[rows] if isinstance(own, Tensor) else own))
             yield rows, torch.stack(means), torch.stack(variances).sqrt().clamp_min(1e-150)
 
     def _all_normals(self, x: Rows, noise: Noise) -> tuple[Tensor, Tensor]:

@@ -71,8 +71,8 @@ class NonGaussian(_OneDimensionalLikelihood):
         def product(f: Tensor) -> Tensor:
             return self.log_density(y, f) - ((f - mean[:, None]) / std[:, None]).square() / 2
 
-        peak = quadrature.highest(lambda f: self.log_density(y, f), mean, 9 * std)
-        return [peak, quadrature.highest(product, mean, 40 * std)]
+        peak = quadrature.argmax_near(lambda f: self.log_density(y, f), mean, 9 * std)
+        return [peak, quadrature.argmax_near(product, mean, 40 * std)]
 
     def rough_latent(self, y: Tensor) -> Tensor:
         """A value of f that would explain each row, from which to start."""
@@ -81,7 +81,7 @@ class NonGaussian(_OneDimensionalLikelihood):
         def product(f: Tensor) -> Tensor:
             return self.log_density(y, f) - (f / size[:, None]).square() / 2
 
-        return quadrature.highest(product, 0 * y, 4 * size)
+        return quadrature.argmax_near(product, 0 * y, 4 * size)
 
     def link(self) -> warps.Warp:
         """Its inverse takes f to the mean of y."""

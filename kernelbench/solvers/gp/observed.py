@@ -43,14 +43,18 @@ class ObservedMixture(Mixture):
             is_rising = link.inverse(ends.max()[None, None]) >= link.inverse(ends.min()[None, None])
             return rising if is_rising else falling
         batches = self._normals(x, no_noise, 100 * len(probabilities))
-        return torch.cat([self._of_y(means, stds, probabilities) for _, means, stds in batches])
+        return torch.cat(
+            [self._quantiles_of_y(means, stds, probabilities) for _, means, stds in batches]
+        )
 
     @torch.no_grad()
     def marginals(self, x: Rows, noise: Noise) -> Marginals:
         means, stds = self._all_normals(x, no_noise)
         return Marginals(
             partial(self._cdf, means, stds),
-            lambda probabilities: self._of_y(means, stds, probabilities).numpy(force=True),
+            lambda probabilities: self._quantiles_of_y(means, stds, probabilities).numpy(
+                force=True
+            ),
         )
 
     @torch.no_grad()
@@ -61,10 +65,8 @@ class ObservedMixture(Mixture):
     @torch.no_grad()
     def log_probabilities(self, x: Rows, values: list[float]) -> Tensor:
         """Of each of these values of y at every row, of shape (n_values, n_rows)."""
-        parts = [
-            torch.stack([self._log_densities(means, stds, 0 * means[0] + y) for y in values])
-            for _, means, stds in self._normals(x, no_noise, len(values))
-        ]
+        batches = self._normals(x, no_noise, len(values))
+        parts = [self._log_densities_of(means, stds, values) for _, means, stds in batches]
         return torch.cat(parts, -1).logsumexp(1) - math.log(len(self.posteriors))
 
     @torch.no_grad()
@@ -73,8 +75,9 @@ class ObservedMixture(Mixture):
         normals = [self._left_out(each) for each in self.posteriors]
         means = torch.stack([mean for mean, _, _ in normals])
         stds = torch.stack([variance.sqrt() for _, variance, _ in normals])
-        each = torch.stack([self._log_densities(means, stds, 0 * means[0] + y) for y in values])
-        return each.logsumexp(1) - math.log(len(self.posteriors))
+        return self._log_densities_of(means, stds, values).logsumexp(1) - math.log(
+            len(self.posteriors)
+        )
 
     @property
     def _likelihoods(self) -> list[Any]:
@@ -102,11 +105,19 @@ class ObservedMixture(Mixture):
 
     def _left_out(self, posterior: Any) -> tuple[Tensor, Tensor, Noise]:
         mean, variance, _ = super()._left_out(posterior)
-        return mean, (variance - posterior.gp.likelihood.site_variances).clamp_min(1e-300), _some
+        return (
+            mean,
+            (variance - posterior.gp.likelihood.site_variances).clamp_min(1e-300),
+            _with_noise,
+        )
 
     def _log_densities(self, means: Tensor, stds: Tensor, y: Tensor) -> Tensor:
         each = zip(self._likelihoods, means, stds.square(), strict=True)
         return torch.stack([own.tilted(y, mean, variance)[0] for own, mean, variance in each])
+
+    def _log_densities_of(self, means: Tensor, stds: Tensor, values: list[float]) -> Tensor:
+        """Log densities, of shape (n_values, n_posteriors, n_rows)."""
+        return torch.stack([self._log_densities(means, stds, 0 * means[0] + y) for y in values])
 
     @torch.no_grad()
     def _cdf(self, means: Tensor, stds: Tensor, y: NDArray, rows: NDArray) -> NDArray:
@@ -116,7 +127,7 @@ class ObservedMixture(Mixture):
         return below.mean(0).numpy(force=True).reshape(y.shape)
 
     @torch.no_grad()
-    def _of_y(self, means: Tensor, stds: Tensor, probabilities: NDArray) -> Tensor:
+    def _quantiles_of_y(self, means: Tensor, stds: Tensor, probabilities: NDArray) -> Tensor:
         def excess(y: NDArray, rows: NDArray, probability: NDArray) -> NDArray:
             return self._cdf(means, stds, y, rows) - probability
 
@@ -138,7 +149,8 @@ class ObservedMixture(Mixture):
         return means.new_tensor(found.x)
 
 
-def _some(posterior: Posterior) -> float:
+def _with_noise(posterior: Posterior) -> float:
+    """Any ``Noise`` but ``no_noise`` will do, as its value is not read."""
     return 1.0
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from kernelbench import memory, progress
 from kernelbench.kernels.base import Kernel
+from kernelbench.kernels.random_functions import standard_normal
 from kernelbench.kernels.sample import Sample
 from kernelbench.linalg import blas, cholesky
 from kernelbench.linalg.pairs import Pairs, expansions
@@ -102,7 +103,7 @@ class Predictive:
             factors = self.factors()
             for rows, cross in self._bands(x, self.posterior.centres):
                 mean[rows] += cross @ self.posterior.weights
-                for sign, root in self._corrections(factors, take_rows(x, rows), cross):
+                for sign, root in self.corrections(factors, take_rows(x, rows), cross):
                     variance[rows] += sign * torch.linalg.vector_norm(root, dim=1).square()
         return mean, variance.clamp_min_(0)
 
@@ -114,7 +115,7 @@ class Predictive:
         if posterior is not None and self.factors is not None:
             cross = zeros(n, len(posterior.centres), x.device)
             fill(cross, self.kernel.bind(Pairs(x, posterior.centres)))
-            for sign, root in self._corrections(self.factors(), x, cross):
+            for sign, root in self.corrections(self.factors(), x, cross):
                 blas.multiply_into(covariance, root, root.T, sign, 1)
         covariance.diagonal().clamp_min_(0)
         return covariance
@@ -126,10 +127,22 @@ class Predictive:
         # Smooth kernels are singular in float64, and rounding is relative to the prior variance.
         scale = self.kernel.diagonal(x).mean().item() or 1e-300
         cholesky.cholesky_with_jitter(root, lambda: root.copy_(covariance), scale)
-        normal = torch.from_numpy(random.standard_normal((len(x), count))).to(root.device)
+        normal = standard_normal((len(x), count), root.device, random)
         return blas.multiply_into(
             self.mean(x)[:, None].repeat(1, count), root.tril_(), normal, 1, 1
         )
+
+    def corrections(
+        self, factors: Factors, x: Rows, cross: Tensor, basis: Tensor | None = None
+    ) -> Iterator[tuple[int, Tensor]]:
+        """Each R for which ±RRᵀ corrects the prior covariance. ``cross`` is overwritten.
+
+        ``basis`` takes the place of the mean's basis at x.
+        """
+        if self.uncertain_mean and len(factors.basis_precision):
+            yield 1, self._mean_correction(factors, x, cross @ factors.basis_weights, basis)
+        for sign, triangle in factors.triangles:
+            yield sign, triangle.whiten(cross)
 
     def _require_memory(self, x: Rows, n_centres: int) -> None:
         memory.require(
@@ -143,18 +156,6 @@ class Predictive:
         if self.prior_mean is None:
             return torch.zeros(len(x), dtype=torch.float64, device=x.device)
         return means.evaluate(self.prior_mean, x).clone()
-
-    def _corrections(
-        self, factors: Factors, x: Rows, cross: Tensor, basis: Tensor | None = None
-    ) -> Iterator[tuple[int, Tensor]]:
-        """Each R for which ±RRᵀ corrects the prior covariance. ``cross`` is overwritten.
-
-        ``basis`` takes the place of the mean's basis at x.
-        """
-        if self.uncertain_mean and len(factors.basis_precision):
-            yield 1, self._mean_correction(factors, x, cross @ factors.basis_weights, basis)
-        for sign, triangle in factors.triangles:
-            yield sign, triangle.whiten(cross)
 
     def _mean_correction(
         self, factors: Factors, x: Rows, explained: Tensor, basis: Tensor | None = None

@@ -38,16 +38,17 @@ _OTHER_ROLES = _Sinh(0.0, 1.5, 0.3)
 #: How far one column's lengthscale departs from the one that all columns share.
 _DEPARTURE = _Sinh(0.0, 0.7, 0.5)
 #: The noise variance is exponential, with a mean of this many times the target's variance, so that
-#: little noise must be earned from the data. The tail keeps no noise at all within their reach.
+#: little noise must be earned from the data. The tail still lets them show that there is none.
 _MEAN_NOISE, _NOISE_TAIL = 2.0, 0.4
 #: The rows that estimate the target's variance also enter the likelihood, so here each counts for
 #: less than the ½ that it would alone.
 _SHAPE_PER_ROW = 0.1
 #: Any curve passes through a handful of rows, so log amplitudes are centred lower, by this over
 #: the degrees of freedom.
-_DOUBT = 10.0
+_AMPLITUDE_SHIFT = 10.0
 #: A period or frequency is log-normal, with this spread.
 _PERIOD_SPREAD = 0.5
+#: The tail of a prior whose spread the caller states.
 _STATED_TAIL = 0.3
 
 
@@ -75,9 +76,10 @@ class LogPosterior:
         shapes: list[_Sinh] = []
         if spreads is not None:
             shapes += [_Sinh(0.0, spread, _STATED_TAIL) for spread in spreads]
-        for each in objective.learnables if spreads is None else ():
-            own = np.arange(len(shapes), len(shapes) + each.raw.numel())
-            shapes += [self._shape(each, own, default[own[0]])] * len(own)
+        else:
+            for each in objective.learnables:
+                own = np.arange(len(shapes), len(shapes) + each.raw.numel())
+                shapes += [self._shape(each, own, default[own[0]])] * len(own)
         shapes += [_BY_ROLE["lengthscale"]] * len(self._groups)
         centres, self._spread, self._tail = np.array(shapes).reshape(-1, 3).T
         self._centre = self._padded(self._centre, 0.0) + centres
@@ -124,7 +126,7 @@ class LogPosterior:
                 return _DEPARTURE
         shape = _BY_ROLE.get(each.role, _OTHER_ROLES)
         if each.role == "amplitude":
-            return shape._replace(centre=-_DOUBT / (len(self.objective.data) - 1))
+            return shape._replace(centre=-_AMPLITUDE_SHIFT / (len(self.objective.data) - 1))
         return shape
 
     def __call__(self, point: NDArray, tempering: float | None = None) -> tuple[float, NDArray]:
@@ -132,9 +134,9 @@ class LogPosterior:
         raw, derivative = self._raw(point)
         value, gradient = self.objective(raw, tempering)
         gradient = np.concatenate([gradient, [gradient[group].sum() for group in self._groups]])
-        pull = self._precision * point
+        from_prior = self._precision * point
         with np.errstate(invalid="ignore", over="ignore"):  # Callers turn away what is not finite.
-            return value - pull.dot(point) / 2, gradient * derivative - pull
+            return value - from_prior.dot(point) / 2, gradient * derivative - from_prior
 
     def assign(self, point: NDArray) -> None:
         self.objective.assign(self._raw(point)[0])

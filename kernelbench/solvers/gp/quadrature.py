@@ -37,11 +37,11 @@ def hermite(like: Tensor) -> tuple[Tensor, Tensor]:
     return nodes, weights / weights.sum()
 
 
-def highest(function: Callable[[Tensor], Tensor], centre: Tensor, reach: Tensor) -> Tensor:
-    """Where each row of a function peaks within ``reach``, on grids that grow ever finer."""
+def argmax_near(function: Callable[[Tensor], Tensor], centre: Tensor, radius: Tensor) -> Tensor:
+    """Where each row of a function peaks within ``radius``, on grids that grow ever finer."""
     steps = torch.linspace(-1, 1, _ZOOM_POINTS).to(centre)
     for _ in range(_ZOOMS):
-        grid = centre[:, None] + reach[:, None] * steps
+        grid = centre[:, None] + radius[:, None] * steps
         best = function(grid).nan_to_num(-math.inf).argmax(1, keepdim=True)
-        centre, reach = grid.gather(1, best)[:, 0], reach * 2 / (_ZOOM_POINTS - 1)
+        centre, radius = grid.gather(1, best)[:, 0], radius * 2 / (_ZOOM_POINTS - 1)
     return centre

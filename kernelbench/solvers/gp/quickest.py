@@ -7,7 +7,6 @@ import numpy as np
 from gpytorch.means import Mean
 from torch import Tensor
 
-from kernelbench import memory
 from kernelbench.kernels.base import Kernel
 from kernelbench.kernels.roles import Learnable
 from kernelbench.kernels.sample import Sample
@@ -95,9 +94,9 @@ def prior_draws(
     form = quicker_form(kernel, x) if len(x) >= _FEWEST_DRAWN_ROWS else None
     if not form:
         return Predictive(kernel, mean).draws(x, count, random)
-    memory.require(24 * len(x) * count, f"{count:,} draws at {len(x):,} rows")
+    smoothing.require_memory(len(x), count)
     rows = Ordered(form, x[ALL])
-    values = rows.system.values(rows.system.logs())[0]
+    values = rows.system.present_values()[0]
     unseen = Filter(rows.steps, values, np.zeros((len(x), 1)), np.full(len(x), np.inf), "smoothing")
     draws = smoothing.simulated(unseen, rows.steps, unseen.states[0].matrix, count, random)
     return rows.by_row(draws) + Predictive(kernel, mean).mean(x)[:, None]

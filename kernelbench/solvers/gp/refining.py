@@ -1,7 +1,7 @@
 """A search on many rows that sets out from the mode, and the curvature, on a few.
 
 The data pin some hyperparameters down thousands of times as tightly as others. L-BFGS-B would spend
-most of its evaluations finding that out, when they are dear.
+most of its evaluations finding that out, when they are costly.
 """
 
 import math
@@ -14,6 +14,7 @@ from scipy.optimize import minimize
 from kernelbench import progress
 from kernelbench.solvers.gp.priors import LogPosterior
 
+#: Of the finite differences.
 _STEP = 1e-3
 #: The log likelihood varies by about √n from sample to sample. A search ends when two iterations
 #: gain less than this share of that.
@@ -53,7 +54,7 @@ def refined(posterior: LogPosterior, start: Estimate, max_iter: int) -> tuple[Es
         progress.report(f"log likelihood {value:.2f}")
         return -value, -gradient
 
-    def stop_when_level(intermediate_result: dict) -> None:
+    def stop_on_plateau(intermediate_result: dict) -> None:
         values.append(-intermediate_result["fun"])
         if len(values) > 2 and values[-1] - values[-3] < tolerance:
             raise StopIteration
@@ -61,6 +62,6 @@ def refined(posterior: LogPosterior, start: Estimate, max_iter: int) -> tuple[Es
     covariance = extrapolated(start, 1.0).covariance  # Which makes sure that it is definite.
     options = {"maxiter": max_iter, "hess_inv0": (covariance + covariance.T) / 2}
     found = minimize(
-        loss, start.point, jac=True, method="BFGS", callback=stop_when_level, options=options
+        loss, start.point, jac=True, method="BFGS", callback=stop_on_plateau, options=options
     )
     return Estimate(found.x, found.hess_inv), -found.fun

@@ -18,11 +18,14 @@ from kernelbench.solvers.gp.priors import LogPosterior
 #: The power of the likelihood. Real errors have heavier tails than a normal's, so a row says less
 #: about the variances than the model believes. At 1, 95% intervals hold 94%.
 TEMPERING = 0.75
-#: A value that has no prior at all is kept within about this many steps of its mode.
-_LEASH = 2.0
+#: A value that has no prior at all gets a normal one around its mode, this many steps wide.
+_FALLBACK_SPREAD = 2.0
 #: Directions in which the curvature is measured, beyond one for each lone hyperparameter.
 _KRYLOV_DIRECTIONS = 6
-_WARM_UP, _LEAPS, _LARGEST_LEAP, _ACCEPTANCE = 2, 4, 0.6, 0.75
+#: Draws that are discarded, and leapfrog steps in each draw.
+_WARM_UP, _LEAPFROG_STEPS = 2, 4
+#: The step size adapts towards this acceptance rate, up to this limit.
+_TARGET_ACCEPTANCE, _LARGEST_STEP = 0.75, 0.6
 
 Potential = Callable[[NDArray], tuple[float, NDArray]]
 
@@ -51,21 +54,21 @@ def _potential(
     posterior: LogPosterior, point_at: Callable[[NDArray], NDArray], free: NDArray
 ) -> Potential:
     """Minus the log density, at an offset from the mode. It is infinite where there is none."""
-    leash = posterior.has_no_prior[free] / _LEASH**2
+    precision = posterior.has_no_prior[free] / _FALLBACK_SPREAD**2
     limited = np.flatnonzero(posterior.in_users_units)
     lower, upper = posterior.lower[limited], posterior.upper[limited]
 
     def potential(offset: NDArray) -> tuple[float, NDArray]:
-        point, pull = point_at(offset), leash * offset
+        point, from_prior = point_at(offset), precision * offset
         if not len(limited) or ((lower <= point[limited]) & (point[limited] <= upper)).all():
             try:
                 value, gradient = posterior(point, TEMPERING)
             except NotPositiveDefiniteError:
-                return math.inf, pull
+                return math.inf, from_prior
             # This also turns away NaN, and gradients whose squares would overflow.
             if math.isfinite(value) and np.abs(gradient).max() < 1e100:
-                return pull.dot(offset) / 2 - value, pull - gradient[free]
-        return math.inf, pull
+                return from_prior.dot(offset) / 2 - value, from_prior - gradient[free]
+        return math.inf, from_prior
 
     return potential
 
@@ -106,15 +109,15 @@ def _covariance_root(
 def _chain(
     remainder: Potential, size: int, count: int, random: np.random.Generator
 ) -> list[NDArray]:
-    """Draws from exp(-½‖w‖² - remainder(w)). The length of a leap adapts, less and less."""
-    w, leap, draws = np.zeros(size), 0.8 * _LARGEST_LEAP, []
+    """Draws from exp(-½‖w‖² - remainder(w)). The step size adapts, less and less."""
+    w, step, draws = np.zeros(size), 0.8 * _LARGEST_STEP, []
     value, gradient = remainder(w)
     for number in range(_WARM_UP + count):
         progress.report(f"averaging, draw {number + 1} of {_WARM_UP + count}")
-        momentum, angle = random.normal(size=size), leap * random.uniform(0.7, 1.2)
+        momentum, angle = random.normal(size=size), step * random.uniform(0.7, 1.2)
         energy = value + (w.dot(w) + momentum.dot(momentum)) / 2
         cos, sin, new_w, new_gradient = math.cos(angle), math.sin(angle), w, gradient
-        for _ in range(_LEAPS):
+        for _ in range(_LEAPFROG_STEPS):
             momentum = momentum - angle / 2 * new_gradient
             new_w, momentum = cos * new_w + sin * momentum, cos * momentum - sin * new_w
             new_value, new_gradient = remainder(new_w)
@@ -125,7 +128,7 @@ def _chain(
         acceptance = math.exp(-max(change, 0.0)) if math.isfinite(change) else 0.0
         if random.random() < acceptance:
             w, value, gradient = new_w, new_value, new_gradient
-        leap *= math.exp(2 * (acceptance - _ACCEPTANCE) / (number + 2) ** 0.6)
-        leap = min(leap, _LARGEST_LEAP)
+        step *= math.exp(2 * (acceptance - _TARGET_ACCEPTANCE) / (number + 2) ** 0.6)
+        step = min(step, _LARGEST_STEP)
         draws.append(w)
     return draws[_WARM_UP:]

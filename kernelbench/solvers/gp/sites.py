@@ -34,7 +34,7 @@ from kernelbench.solvers.gp.posterior import Posterior
 #: evidence is stationary in them, so a search needs less.
 _TOLERANCE, _SEARCH_TOLERANCE = 1e-6, 3e-3
 _MOST_SWEEPS, _MOST_SEARCH_SWEEPS = 500, 60
-#: Shortfalls from which the user is told, and from which the sites are of no use.
+#: In those units, the moves from which the user is told, and from which the sites are of no use.
 _WORTH_A_WARNING, _UNSETTLED = 1e-2, 1.0
 #: The share of an update that is taken. It is cut whenever the updates grow.
 _DAMPING, _LEAST_DAMPING = 0.85, 0.05
@@ -42,7 +42,7 @@ _DAMPING, _LEAST_DAMPING = 0.85, 0.05
 _LEAST_PRECISION = 1e-6
 
 
-class _State(NamedTuple):
+class _NaturalParameters(NamedTuple):
     precisions: Tensor
     #: Each site's precision times its mean.
     shifts: Tensor
@@ -54,7 +54,8 @@ class _FixedPoint(NamedTuple):
     #: Of f at each row: without the row's own site, if the inference leaves it out.
     mean: Tensor
     variance: Tensor
-    shortfall: float
+    #: How far another update would move f, in standard deviations.
+    change: float
 
 
 @torch.no_grad()
@@ -78,7 +79,7 @@ class Sites:
     def evidence(self, gp: GP, data: Sample) -> float:
         found = self._converge(gp, data, _SEARCH_TOLERANCE, _MOST_SEARCH_SWEEPS)
         # Sites that are far from agreeing give a value that means nothing, so a search turns back.
-        if not found.shortfall < (_UNSETTLED if self._has_settled else math.inf):
+        if not found.change < (_UNSETTLED if self._has_settled else math.inf):
             return math.nan
         correction = self._correction(gp.likelihood, found)
         backward([correction], [correction.new_ones(())])
@@ -87,12 +88,12 @@ class Sites:
     @torch.no_grad()
     def condition(self, gp: GP, data: Sample) -> Posterior:
         found = self._converge(gp, data, _TOLERANCE, _MOST_SWEEPS)
-        if not math.isfinite(found.shortfall):
+        if not math.isfinite(found.change):
             raise ValueError("Inference diverged: the likelihood gives NaN or 0 near the data")
-        if found.shortfall > _WORTH_A_WARNING:
+        if found.change > _WORTH_A_WARNING:
             warnings.warn(
                 f"Inference did not converge in {_MOST_SWEEPS} sweeps: some rows' f still moves by "
-                f"{found.shortfall:.2g} standard deviations. The posterior may have several modes.",
+                f"{found.change:.2g} standard deviations. The posterior may have several modes.",
                 ConvergenceWarning,
                 stacklevel=2,
             )
@@ -107,7 +108,8 @@ class Sites:
             self._data, self._y = data, as_tensor(data.y).to(data.x.device)
             targets, likelihood.largest = starting_targets(likelihood, self._y), float(data.y.max())
             precisions = torch.full_like(targets, 2 / (targets.var(correction=0).item() or 2.0))
-            self._state, self._has_settled = _State(precisions, precisions * targets), False
+            self._state = _NaturalParameters(precisions, precisions * targets)
+            self._has_settled = False
         state, damping, last = self._state, _DAMPING, math.inf
         for sweep in range(most):
             progress.checkpoint()
@@ -115,32 +117,32 @@ class Sites:
             means = (state.shifts / state.precisions).numpy(force=True)
             stand_in = replace(data, y=means, origin=None)
             mean, variance = self._inner.latent(gp, stand_in, same_kernel=sweep > 0)
-            wanted, shortfall = self._update(likelihood, state, mean, variance)
-            if not tolerance < shortfall < math.inf or sweep == most - 1:
+            wanted, change = self._update(likelihood, state, mean, variance)
+            if not tolerance < change < math.inf or sweep == most - 1:
                 break
-            damping = min(damping * 1.1, _DAMPING) if shortfall < last else damping * 0.6
-            damping, last = max(damping, _LEAST_DAMPING), shortfall
-            state = _State(
+            damping = min(damping * 1.1, _DAMPING) if change < last else damping * 0.6
+            damping, last = max(damping, _LEAST_DAMPING), change
+            state = _NaturalParameters(
                 *(old.lerp(new, damping) for old, new in zip(state, wanted, strict=True))
             )
-        if shortfall < _UNSETTLED:  # A search's wild step must not spoil the start of the next.
+        if change < _UNSETTLED:  # A search's wild step must not spoil the start of the next.
             self._state, self._has_settled = state, True
-        return _FixedPoint(stand_in, mean, variance, shortfall)
+        return _FixedPoint(stand_in, mean, variance, change)
 
     def _update(
-        self, likelihood: NonGaussian, state: _State, mean: Tensor, variance: Tensor
-    ) -> tuple[_State, float]:
+        self, likelihood: NonGaussian, state: _NaturalParameters, mean: Tensor, variance: Tensor
+    ) -> tuple[_NaturalParameters, float]:
         """The sites that the likelihood asks for, and how far they would move f."""
         precision = 1 / variance
         if self._inner.leaves_out:
             _, mean_after, variance_after = likelihood.tilted(self._y, mean, variance)
             own = torch.maximum(1 / variance_after - precision, _LEAST_PRECISION * precision)
-            wanted = _State(own, own * mean_after + precision * (mean_after - mean))
+            wanted = _NaturalParameters(own, own * mean_after + precision * (mean_after - mean))
             mean, variance = mean_after, 1 / (precision + torch.minimum(own, state.precisions))
         else:
-            _, slope, curvature = likelihood.expected(self._y, mean, variance)
+            _, gradient, curvature = likelihood.expected(self._y, mean, variance)
             own = torch.maximum(-curvature, _LEAST_PRECISION * precision)
-            wanted = _State(own, own * mean + slope)
+            wanted = _NaturalParameters(own, own * mean + gradient)
         in_precision = wanted.precisions - state.precisions
         in_mean = (wanted.shifts - state.shifts - in_precision * mean) * variance.sqrt()
         return wanted, torch.maximum((in_precision * variance).abs(), in_mean.abs()).max().item()
@@ -148,10 +150,8 @@ class Sites:
     def _correction(self, likelihood: Any, found: _FixedPoint) -> Tensor:
         """What the true likelihood adds to the evidence, less what the sites do."""
         _, mean, variance, _ = found
-        squares, noise = (
-            (as_tensor(found.data.y).to(mean) - mean).square(),
-            likelihood.site_variances,
-        )
+        squares = (as_tensor(found.data.y).to(mean) - mean).square()
+        noise = likelihood.site_variances
         if self._inner.leaves_out:
             true, noise = likelihood.tilted(self._y, mean, variance)[0], noise + variance
         else:

@@ -8,13 +8,13 @@ from kernelbench.linalg.rows import Rows
 from kernelbench.solvers.gp.state_space.system import origin_of, sizes_of, time_columns
 
 #: On fewer, a whole fit takes less time than loading the compiled filter does.
-FEWEST_ROWS = 500
+_FEWEST_ROWS = 500
 
 
 def quicker_form(kernel: Kernel, x: Rows) -> Form:
     """The kernel's state-space form, if that is the one to use."""
     n = len(x)
-    if n < FEWEST_ROWS or not (isinstance(x, Tensor) and x.is_cpu):
+    if n < _FEWEST_ROWS or not (isinstance(x, Tensor) and x.is_cpu):
         return None
     form = kernel.state_space(list(range(x.shape[1])))
     if not form or len(columns := time_columns(form)) > 1:

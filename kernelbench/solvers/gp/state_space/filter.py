@@ -123,7 +123,9 @@ class Filter:
         solution, adjoint = self._blank(self.Y.shape[1] if mixing is None else mixing.shape[1])
         for stretch, rows, done in self._in_reverse("gradient", mixing):
             in_A, in_Q = np.zeros((2, *done.dynamics.A.shape))
-            _note(solution, rows, done, self.backward(done, adjoint, (in_A, in_Q, in_drifts)))
+            _fill_solution(
+                solution, rows, done, self.backward(done, adjoint, (in_A, in_Q, in_drifts))
+            )
             tables = self._of_tables(stretch)
             processes.send_back(*tables, done.dynamics.Q, in_A, in_Q, in_variances, in_scales)
         (r, N), (initial, drifts) = adjoint, self.steps.still_maps
@@ -131,13 +133,20 @@ class Filter:
         in_still += (in_initial.dot(initial) + in_drifts.dot(drifts)) * self._still
         return in_values, solution
 
+    @property
+    def solution(self) -> Solution:
+        return self._smoothed[0]
+
+    def adjoint_after(self, stretch: int) -> State:
+        """A copy of r and N at the end of this stretch."""
+        return self._smoothed[1][stretch].copy()
+
     @cached_property
-    def solved(self) -> tuple[Solution, list[State]]:
-        """With r and N at the end of each stretch."""
+    def _smoothed(self) -> tuple[Solution, list[State]]:
         (solution, adjoint), ends = self._blank(self.Y.shape[1]), []
         for _, rows, done in self._in_reverse("smoothing"):
             ends.append(adjoint.copy())
-            _note(solution, rows, done, self.backward(done, adjoint))
+            _fill_solution(solution, rows, done, self.backward(done, adjoint))
         return solution, ends[::-1]
 
     def smoothed_means(self) -> NDArray:
@@ -240,7 +249,7 @@ class Filter:
             yield stretch, rows, done
 
 
-def _note(solution: Solution, rows: slice, done: Pass, smoothed: Smoothed) -> None:
+def _fill_solution(solution: Solution, rows: slice, done: Pass, smoothed: Smoothed) -> None:
     variances = done.record.variances + done.noises
     solution.weights[rows] = smoothed.weights
     solution.precisions[rows] = (1 + smoothed.explained / variances) / variances

@@ -53,9 +53,9 @@ class StateSpace:
         in_values, (weights, precisions) = filtered.gradient(
             mixing.numpy() if len(forms) > 1 else None
         )
-        in_logs = in_values.dot(rows.system.values(rows.system.logs())[1])
-        logs = torch.stack([field.read() for field in rows.system.fields] or [forms[0, 0]]).log()
-        backward([logs], [torch.from_numpy(in_logs)])
+        if fields := rows.system.fields:
+            logs = torch.stack([field.read() for field in fields]).log()
+            backward([logs], [torch.from_numpy(in_values.dot(rows.system.present_values()[1]))])
         in_variances = (np.einsum("tc,tc->t", weights, weights) - precisions) / 2
         gp.likelihood.backward(data, rows.by_row(in_variances))
         if columns.requires_grad:
@@ -77,9 +77,8 @@ class StateSpace:
     def latent(self, gp: GP, data: Sample, same_kernel: bool) -> tuple[Tensor, Tensor]:
         rows, mean_fit = self._prepared(gp, data)
         columns = mean_fit.targets()[0]
-        solved, precision = map(
-            rows.by_row, rows.filtered(gp, data, columns, "smoothing")[0].solved[0]
-        )
+        filtered, _ = rows.filtered(gp, data, columns, "smoothing")
+        solved, precision = map(rows.by_row, filtered.solution)
         return exact.cavities(gp, data, mean_fit, solved, precision, self._integrate_mean)
 
     def _prepared(self, gp: GP, data: Sample) -> tuple[Ordered, MeanFit]:

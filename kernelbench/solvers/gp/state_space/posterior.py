@@ -8,7 +8,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from kernelbench import memory
 from kernelbench.kernels.markov import Term
 from kernelbench.kernels.sample import Sample
 from kernelbench.linalg import cholesky
@@ -49,7 +48,7 @@ class Ordered:
         self, gp: GP, data: Sample, columns: Tensor, purpose: Purpose, jitter: float = 0.0
     ) -> tuple[Filter, float]:
         """And all the jitter that it took, which is tried as in dense algebra."""
-        values = self.system.values(self.system.logs())[0]
+        values = self.system.present_values()[0]
         Y, noises = self.in_time(columns), self.in_time(gp.likelihood.variances(data))
         scale = 0.0
         for relative in cholesky.RELATIVE_JITTERS:
@@ -79,7 +78,7 @@ class FilterFactors(Factors):
     @cached_property
     def solved(self) -> Tensor:
         """C⁻¹ times the mean fit's columns. It takes a backward pass, which a forecast does not."""
-        return self.rows.by_row(self.filtered.solved[0].weights)
+        return self.rows.by_row(self.filtered.solution.weights)
 
     @property
     def basis_weights(self) -> Tensor:  # type: ignore[override]
@@ -92,11 +91,11 @@ class FilterFactors(Factors):
     def solve(self, columns: Tensor) -> Tensor:
         own, Y = self.filtered, self.rows.in_time(columns)
         return self.rows.by_row(
-            Filter(own.steps, own.values, Y, own.noises, "smoothing").solved[0].weights
+            Filter(own.steps, own.values, Y, own.noises, "smoothing").solution.weights
         )
 
     def inverse_diagonal(self) -> Tensor:
-        return self.rows.by_row(self.filtered.solved[0].precisions)
+        return self.rows.by_row(self.filtered.solution.precisions)
 
 
 class FilteredPredictive(Predictive):
@@ -132,7 +131,7 @@ class FilteredPredictive(Predictive):
     def draws(self, x: Rows, count: int, random: np.random.Generator) -> Tensor:
         if self._is_early(x := x[ALL]).any():
             return super().draws(x, count, random)
-        memory.require(24 * len(x) * count, f"{count:,} draws at {len(x):,} rows")
+        smoothing.require_memory(len(x), count)
         mean, _, by_mean = self._smoothed(x, factors := self._factors())
         (own,) = smoothing.departures([factors.filtered], x.numpy(), [count], random)
         normal = torch.from_numpy(random.standard_normal((by_mean.shape[1], count)))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelbench import progress
+from kernelbench import memory, progress
 from kernelbench.linalg import kalman
 from kernelbench.linalg.tiles import spans
 from kernelbench.solvers.gp.state_space.filter import Filter, State
@@ -69,7 +69,7 @@ def moments(
             )
             mean, variance = done.record[:2]
             if is_past:
-                _, shifts, explained = each.backward(done, each.solved[1][number].copy())
+                _, shifts, explained = each.backward(done, each.adjoint_after(number))
                 mean, variance = mean + shifts, variance - explained
             means[position, batch] = mean[merged.new].reshape(len(batch), n_parts, -1)
             variances[position, batch] = variance[merged.new].reshape(len(batch), n_parts)
@@ -82,14 +82,16 @@ def covariance(filtered: Filter, new: NDArray) -> NDArray:
     noises, found = merged.spread(filtered.noises, _IMPULSE), np.empty((len(new), len(new)))
     for columns in _batches(len(new), steps):
         count = columns.stop - columns.start
-        Y, start = (
-            np.zeros((len(noises), count)),
-            State(np.zeros((len(starts[0]), count)), starts[0]),
-        )
+        Y = np.zeros((len(noises), count))
+        start = State(np.zeros((len(starts[0]), count)), starts[0])
         Y[merged.new[columns], np.arange(count)] = _IMPULSE
         responses = Filter(steps, filtered.values, Y, noises, "smoothing", start)
         found[:, columns] = responses.smoothed_means()[merged.new]
     return (found + found.T) / 2
+
+
+def require_memory(n_rows: int, n_draws: int) -> None:
+    memory.require(24 * n_rows * n_draws, f"{n_draws:,} draws at {n_rows:,} rows")
 
 
 def departures(

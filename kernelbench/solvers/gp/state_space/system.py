@@ -87,10 +87,13 @@ class System:
         """And the derivatives of their logarithms in ``logs``."""
         total, jacobian = self._offsets + self._powers.dot(logs), self._powers.copy()
         for spectrum, field, uses in self._uses:
-            logarithms, slopes = spectrum.logarithms(math.exp(logs[field]), spectrum.size)
+            logarithms, derivatives = spectrum.logarithms(math.exp(logs[field]), spectrum.size)
             total += uses.dot(logarithms)
-            jacobian[:, field] += uses.dot(slopes)
+            jacobian[:, field] += uses.dot(derivatives)
         return np.exp(total), jacobian
+
+    def present_values(self) -> tuple[NDArray, NDArray]:
+        return self.values(self.logs())
 
     def split(self, values: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         """Views of their three parts."""
