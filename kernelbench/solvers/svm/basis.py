@@ -118,10 +118,8 @@ class Precomputed(Basis):
     def function(
         self, groups: list[Group], intercepts: NDArray, weights: NDArray | None = None
     ) -> FittedFunction:
-        own, by_column = (
-            self._dense(groups, len(intercepts)),
-            np.zeros((len(self.x), len(intercepts))),
-        )
+        own = self._dense(groups, len(intercepts))
+        by_column = np.zeros((len(self.x), len(intercepts)))
         by_column[self.kept] = self.projection(own) if self.projection else own
         return LinearFunction(None, by_column, intercepts)
 

@@ -99,12 +99,12 @@ def _solve_batch(
     found = [(np.arange(problem.n_machines), together)]
     for number in np.flatnonzero(~certified)[:, None]:
         own = problem.rows_of(number)
-        is_linear, stored = (
-            isinstance(gram, FeatureGram),
-            StoredGram(blocks.values, blocks.rows[own]),
-        )
-        alone = problem.of_machines(number), gram.subset(rows[own]) if is_linear else stored
-        found.append((number, solve(*alone, budget / 2, together.beta[own])))
+        if isinstance(gram, FeatureGram):
+            own_gram: Gram = gram.subset(rows[own])
+        else:
+            own_gram = StoredGram(blocks.values, blocks.rows[own])
+        alone = solve(problem.of_machines(number), own_gram, budget / 2, together.beta[own])
+        found.append((number, alone))
     return found
 
 

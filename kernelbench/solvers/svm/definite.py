@@ -14,6 +14,14 @@ from kernelbench.linalg.gram import Gram, StoredGram
 CHECKED_ROWS = 4000
 
 
+def require_finite(values: NDArray) -> NDArray:
+    if not np.isfinite(values).all():
+        raise ValueError(
+            "The kernel gives NaN or infinity on X; check its parameters and X's scale"
+        )
+    return values
+
+
 def is_semi_definite(gram: Gram, most_rows: int | None = CHECKED_ROWS) -> bool:
     """To within the rounding of its entries, which may have been computed in float32."""
     total = len(gram.diagonal)
@@ -21,10 +29,7 @@ def is_semi_definite(gram: Gram, most_rows: int | None = CHECKED_ROWS) -> bool:
     memory.require(8 * n * n, f"Checking that a kernel matrix of {n:,} rows is valid")
     matrix = torch.from_numpy(gram.subset(np.arange(n) * total // n).matrix())
     size = matrix.abs().max().item() if n < 1000 else gram.diagonal.max()
-    if not matrix.sum().isfinite():
-        raise ValueError(
-            "The kernel gives NaN or infinity on X; check its parameters and X's scale"
-        )
+    require_finite(matrix.sum().numpy())
     # A random projection finds asymmetry without a second n×n matrix.
     probe = torch.from_numpy(np.random.default_rng(0).normal(size=n))
     if (matrix @ probe - probe @ matrix).norm() > 1e-5 * (matrix @ probe).norm():

@@ -9,6 +9,7 @@ from kernelbench.linalg.explicit import DenseBlocks, ExplicitGram, FeatureGram
 from kernelbench.linalg.gram import Gram
 from kernelbench.linalg.threads import quiet_blas
 from kernelbench.solvers.svm import costs, selection
+from kernelbench.solvers.svm.definite import require_finite
 from kernelbench.solvers.svm.polish import Polished
 from kernelbench.solvers.svm.problem import TARGET_GAP, Problem, Solution
 from kernelbench.solvers.svm.reduced import Reduced, rounding_errors
@@ -18,14 +19,6 @@ _FEWEST_NEWCOMERS, _MOST_NEWCOMERS = 100, 500
 #: With fewer basic rows, active-set steps beat cvxopt however many rows violate. With a linear
 #: kernel that holds only near the optimum, which is this violation over the range of y.
 _FEW_BASIC, _NEAR = 150, 1e-2
-
-
-def require_finite(values: NDArray) -> NDArray:
-    if not np.isfinite(values).all():
-        raise ValueError(
-            "The kernel gives NaN or infinity on X; check its parameters and X's scale"
-        )
-    return values
 
 
 class Iterate:
@@ -68,9 +61,8 @@ class Iterate:
         reduced = self._reduced(rows, DenseBlocks(self.gram.subset(rows).matrix()))
         time = 3 * costs.interior_point(len(rows))
         with quiet_blas:
-            return self._accept(
-                rows, reduced, reduced.polished(reduced.beta, self.is_basic[rows], time)
-            )
+            polished = reduced.polished(reduced.beta, self.is_basic[rows], time)
+            return self._accept(rows, reduced, polished)
 
     def certify(self) -> Solution:
         others, residual = np.flatnonzero(~self._is_current), self.residual.copy()
@@ -86,20 +78,20 @@ class Iterate:
         self._certified = self.beta.copy()
         return self.problem.certificate(self._certified, self.residual)
 
-    def undecided(self, after_setback: bool, is_flat: bool = False) -> tuple[NDArray, float]:
+    def undecided(self, after_setback: bool, is_low_rank: bool = False) -> tuple[NDArray, float]:
         """The rows for another round of cvxopt, and their radius."""
         radius = max(self.derivatives.violation, 50 * self._rounding())
         if after_setback:  # It means ill-conditioning, where a small violation hides a long way.
             radius = max(radius, 1e-3 * self.problem.scale(self.residual))
-        if is_flat and (basic := int(np.count_nonzero(self.is_basic))) < _FEW_BASIC:
+        if is_low_rank and (basic := int(np.count_nonzero(self.is_basic))) < _FEW_BASIC:
             size = int(1.25 * basic) + _FEWEST_NEWCOMERS
-            return selection.working_set(
-                self.problem, self.is_basic, self.derivatives, size
-            ), radius
-        is_linear = self._features is not None
-        return selection.candidates(
-            self.problem, self.beta, self.derivatives, radius, is_linear
-        ), radius
+            rows = selection.working_set(self.problem, self.is_basic, self.derivatives, size)
+        else:
+            is_linear = self._features is not None
+            rows = selection.candidates(
+                self.problem, self.beta, self.derivatives, radius, is_linear
+            )
+        return rows, radius
 
     def objective(self) -> float:
         problem, beta = self.problem, self.beta
@@ -118,6 +110,7 @@ class Iterate:
         return self.derivatives.violation <= 20 * self._rounding()
 
     def is_crowded(self) -> bool:
+        """Whether the free rows are too many for one round to hold with ease."""
         return self.problem.count_free(self.beta) > self._capacity / 2
 
     def has_few_violators(self) -> bool:
@@ -127,7 +120,9 @@ class Iterate:
         if basic < min(_FEW_BASIC, self._capacity / 2) and (is_near or self._features is None):
             return True
         by_active_set = 2 * self._violators() * costs.active_set_step(size, basic)
-        by_cvxopt = costs.interior_point(len(self.undecided(False)[0]), self._features)
+        by_cvxopt = costs.interior_point(
+            len(self.undecided(after_setback=False)[0]), self._features
+        )
         # Most violators settle when a few are let in, and on such rows cvxopt is at its slowest.
         return by_active_set < 4 * by_cvxopt and size <= self._capacity
 

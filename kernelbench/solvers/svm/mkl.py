@@ -33,6 +33,7 @@ class Point:
     weights: NDArray
     solution: Solution
     value: float
+    #: s, which is minus the gradient.
     gains: NDArray
     hessian: NDArray
     bound: float
@@ -50,16 +51,16 @@ def learn_weights(
             progress.report(f"duality gap {gap:.0e}")
             if gap <= max(tolerance, 2 * point.solution.gap, 1e-13):
                 return point, gap
-            weights, promised = _newton_step(point, bank.usable, p, damping)
+            weights, predicted = _newton_step(point, bank.usable, p, damping)
             trial = _evaluate(machines, bank, weights, p, point)
             bound, gained = max(bound, trial.bound), point.value - trial.value
             # Near the end J changes by less than its rounding, while the bound still moves.
-            level = abs(gained) <= 1e-12 * point.value and trial.bound >= point.bound
-            if gained > promised / 2 or level:
+            is_unchanged = abs(gained) <= 1e-12 * point.value and trial.bound >= point.bound
+            if gained > predicted / 2 or is_unchanged:
                 damping /= 10
-            elif gained < promised / 10:
+            elif gained < predicted / 10:
                 damping = min(10 * max(damping, 1e-2), 1e12)
-            if gained > 0 or level:
+            if gained > 0 or is_unchanged:
                 point = trial
     raise NotCertifiedError(
         f"The kernel weights reached a duality gap of {gap:.1e}, not tol={tolerance:g}, in "
@@ -109,7 +110,7 @@ def _curvature(free: Gram, products: NDArray) -> NDArray:
 
 
 def _newton_step(point: Point, usable: NDArray, p: float, damping: float) -> tuple[NDArray, float]:
-    """The weights that minimise J's quadratic model within the p-ball, and the fall it promises."""
+    """The weights that minimise J's quadratic model within the p-ball, and its predicted fall."""
     unit = point.weights @ point.gains or point.gains.max()
     # An unused kernel comes in only if it gains more than the sphere charges for it.
     moving = usable & ((point.weights > 0) | (point.gains > unit * (p == 1)))
@@ -131,18 +132,19 @@ def _newton_step(point: Point, usable: NDArray, p: float, damping: float) -> tup
 
     def model(step: NDArray) -> tuple[float, NDArray]:
         # Adding the constraint cancels the large part of the gradient that points off the sphere.
-        bend, (outward, normal) = hessian @ step, excess(step)
-        return step @ bend / 2 + (outward - gains @ step) / size, bend + (normal - gains) / size
+        from_hessian, (outward, normal) = hessian @ step, excess(step)
+        value = step @ from_hessian / 2 + (outward - gains @ step) / size
+        return value, from_hessian + (normal - gains) / size
 
-    steepness = max(np.abs(model(0 * start)[1]).max(), 1.0)
+    scale = max(np.abs(model(0 * start)[1]).max(), 1.0)
     step = minimize(
-        lambda step: tuple(part / steepness for part in model(step)),
+        lambda step: tuple(part / scale for part in model(step)),
         np.zeros_like(start),
         jac=True,
         method="SLSQP",
         bounds=np.column_stack([-start, 1 - start]) / size,
         constraints={"type": "eq", "fun": lambda s: excess(s)[0], "jac": lambda s: excess(s)[1]},
-        options={"ftol": 1e-10 / steepness, "maxiter": 300},
+        options={"ftol": 1e-10 / scale, "maxiter": 300},
     ).x
     kept = moved(step) * (moved(step) >= 1e-10 * moved(step).max())
     weights = np.zeros_like(point.weights)

@@ -38,7 +38,6 @@ def solve_path(
 
 def _neighbour(point: GridPoint, solved: list[GridPoint]) -> GridPoint | None:
     """The last point solved with this C or, failing that, with this ε."""
-    alike = [p for p in solved if p.C == point.C] or [
-        p for p in solved if p.epsilon == point.epsilon
-    ]
+    alike = [p for p in solved if p.C == point.C]
+    alike = alike or [p for p in solved if p.epsilon == point.epsilon]
     return alike[-1] if alike else None

@@ -71,7 +71,7 @@ class _Sides:
         return np.concatenate([by_row, by_row[self.twice]]) if len(self.twice) else by_row
 
 
-def solve_reduced(
+def solve_qp(
     problem: Problem, gram: ExplicitGram, beta: NDArray, errors: NDArray,
     radius: NDArray, span: float, accuracy: float,
 ) -> Answer:  # fmt: skip

@@ -12,7 +12,7 @@ from kernelbench.linalg.threads import quiet_blas
 from kernelbench.solvers.svm import costs
 from kernelbench.solvers.svm.polish import Polished, polish
 from kernelbench.solvers.svm.problem import Problem
-from kernelbench.solvers.svm.qp import solve_reduced
+from kernelbench.solvers.svm.qp import solve_qp
 
 _EPS = float(np.finfo(np.float64).eps)
 #: cvxopt on fewer rows than this is nearly all Python. Two threads in it would only trade the
@@ -65,7 +65,7 @@ class Reduced:
                 limits.enter_context(_ONE_AT_A_TIME)
             if size < _THREADED_ROWS or isinstance(self.gram, FeatureGram):
                 limits.enter_context(quiet_blas)
-            answer = solve_reduced(problem, self.gram, self.beta, errors, radius, span, accuracy)
+            answer = solve_qp(problem, self.gram, self.beta, errors, radius, span, accuracy)
             if isinstance(self.gram, FeatureGram):  # Too many rows to store; later rounds polish.
                 return Polished(problem.feasible(answer.snapped), np.zeros(size, bool), True)
             is_free = problem.is_free(answer.snapped)

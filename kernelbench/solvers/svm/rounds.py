@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from kernelbench import progress
 from kernelbench.linalg.gram import BlockGram, Gram
 from kernelbench.linalg.threads import quiet_blas
-from kernelbench.solvers.svm.iterate import Iterate, require_finite
+from kernelbench.solvers.svm.definite import require_finite
+from kernelbench.solvers.svm.iterate import Iterate
 from kernelbench.solvers.svm.problem import TARGET_GAP, WORST_GAP, Problem, Solution
 from kernelbench.solvers.svm.reduced import Reduced, rounding_errors
 from kernelbench.solvers.svm.screen import screen, screen_each
@@ -49,9 +50,8 @@ def _solve_centred(problem: Problem, gram: Gram, memory: float, start: NDArray |
             finished = point.polish()
         else:
             accuracy = _ACCURACIES[min(1 + history.setbacks, len(_ACCURACIES) - 1)]
-            finished = point.solve(
-                *point.undecided(history.setbacks > 0, screened.is_flat), accuracy
-            )
+            rows, radius = point.undecided(history.setbacks > 0, screened.is_low_rank)
+            finished = point.solve(rows, radius, accuracy)
         history.add(point.certify(), point, finished)
     return history.best
 

@@ -51,7 +51,7 @@ class Screened(NamedTuple):
     #: Of all the rows, perhaps only to the precision of float32.
     residual: NDArray
     #: Whether K seems to have a low rank, where active-set steps are cheap.
-    is_flat: bool = False
+    is_low_rank: bool = False
 
 
 def screen(problem: Problem, gram: Gram, beta: NDArray, memory: float) -> Screened:
@@ -72,12 +72,11 @@ def screen(problem: Problem, gram: Gram, beta: NDArray, memory: float) -> Screen
             by_active_set = np.inf
         if violation <= 2 * tolerance or search.is_stuck:
             # Only a low rank leaves many more rows on the margin than are free.
-            is_flat = not features and len(rows) > 2 * _FIRST_RANK + 2 * problem.count_free(beta)
-            if (
-                is_flat
-                or closeness == _CLOSER
-                or search.spent + 10 * costs.CALL > _CHEAP * by_cvxopt
-            ):
+            is_low_rank = not features and len(rows) > 2 * _FIRST_RANK + 2 * problem.count_free(
+                beta
+            )
+            is_cheap = search.spent + 10 * costs.CALL <= _CHEAP * by_cvxopt
+            if is_low_rank or closeness == _CLOSER or not is_cheap:
                 break
             closeness, last_violation, search.spent = _CLOSER, np.inf, 0.0
             continue
@@ -90,15 +89,15 @@ def screen(problem: Problem, gram: Gram, beta: NDArray, memory: float) -> Screen
             gram = search.advance(problem, gram, beta, residual, derivatives, tolerance)
             last_violation = violation
         elif closeness == _CLOSER or by_cvxopt < by_active_set:
-            is_flat = False
+            is_low_rank = False
             break
-        elif is_flat := _has_rank_below(rank, problem, gram, rows, residual):
+        elif is_low_rank := _has_rank_below(rank, problem, gram, rows, residual):
             break
         else:
             rank *= 2
-    if is_flat:
+    if is_low_rank:
         rows = selection.working_set(problem, problem.is_free(beta), derivatives, _FIRST_RANK)
-    return Screened(rows, np.array([radius]), residual, is_flat)
+    return Screened(rows, np.array([radius]), residual, is_low_rank)
 
 
 def _has_rank_below(
@@ -172,9 +171,8 @@ class _Decomposition:
             self._descend(problem, gram.values, beta, residual, derivatives, tolerance)
         else:
             # On a few rows, steps cost less than choosing the rows again.
-            goal = max(
-                tolerance, _SUBSET_GOAL * derivatives.violation * (len(rows) > 2 * _FEW_ROWS)
-            )
+            share = _SUBSET_GOAL if len(rows) > 2 * _FEW_ROWS else 0.0
+            goal = max(tolerance, share * derivatives.violation)
             part = problem.restricted(rows, beta)
             beta[rows] = self._improved(part, gram.subset(rows), beta[rows], residual[rows], goal)
         change = beta - before
@@ -184,6 +182,7 @@ class _Decomposition:
         return gram
 
     def _subset(self, problem: Problem, beta: NDArray, derivatives: Derivatives) -> NDArray | None:
+        """The rows to improve next, or None for all of them."""
         n = len(problem)
         if n <= _FEW_ROWS:
             return None
@@ -192,11 +191,9 @@ class _Decomposition:
             return rows
         most = int((self.memory / 4 / np.dtype(self.dtype).itemsize) ** 0.5)
         size = min(_WORKING_SET + 2 * problem.count_free(beta), most)
-        return (
-            selection.working_set(problem, problem.is_free(beta), derivatives, size)
-            if n > 2 * size
-            else None
-        )
+        if n <= 2 * size:
+            return None
+        return selection.working_set(problem, problem.is_free(beta), derivatives, size)
 
     def _improved(
         self, problem: Problem, gram: Gram, beta: NDArray, residual: NDArray, goal: float
