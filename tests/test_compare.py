@@ -11,9 +11,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 from scipy import integrate, stats
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import KFold, LeaveOneOut, TimeSeriesSplit, cross_val_score
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import kernelbench as kb
 from kernelbench.models.tables import training
@@ -319,3 +320,11 @@ class TestSaving:
             "mine",
             "edited",
         ]
+
+
+def test_a_pipeline_may_hand_its_classifier_sparse_rows():
+    table = pd.DataFrame({"soil": ["clay", "sand", "peat", "loam"] * 10})
+    labels = np.where(table["soil"].isin(["clay", "peat"]), "wet", "dry")
+    model = make_pipeline(OneHotEncoder(), LogisticRegression())
+    summary = kb.compare(table, labels, [model], KFold(2)).summary.iloc[0]
+    assert (summary["error"], summary["auc"]) == (0, 1)
