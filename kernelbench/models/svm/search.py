@@ -18,6 +18,7 @@ from kernelbench.kernels.banks import width_ladder
 from kernelbench.kernels.sample import weighted_spread
 from kernelbench.linalg.threads import map_in_threads, worker_count
 from kernelbench.models import ranges, validation
+from kernelbench.models.conformal import conformal_quantile
 from kernelbench.models.folds import Split
 from kernelbench.models.svm.base import memory_budget
 from kernelbench.models.svm.estimators import SVC, SVR
@@ -330,13 +331,12 @@ class SVRCV(RegressorMixin, _Search):
         """
         check_is_fitted(self)
         level = validation.number("level", level, below=1)
-        order = np.argsort(np.abs(self.residuals_))
-        covered = np.cumsum(self.residual_weights_[order])
-        # The new row counts as one more of average weight.
-        rank = np.searchsorted(covered, level * covered[-1] * (1 + 1 / len(order)) * (1 - 1e-12))
-        if rank == len(order):
-            raise ValueError(f"{len(order)} out-of-fold residuals are too few for level={level}")
-        return float(abs(self.residuals_[order[rank]]))
+        half_width = conformal_quantile(self.residuals_, self.residual_weights_, level)
+        if half_width is None:
+            raise ValueError(
+                f"{len(self.residuals_)} out-of-fold residuals are too few for level={level}"
+            )
+        return half_width
 
     def _model(self, **params: Any) -> SVR:
         return SVR(memory_mb=self.memory_mb, **params)

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from scipy import stats
 
+from kernelbench.models.conformal import conformal_quantile
 from kernelbench.solvers.gp.mixture import Marginals
 from kernelbench.solvers.gp.warps import Warp
 
@@ -41,15 +42,15 @@ class WithErrors:
     def fit(cls, model: Any, warp: Warp, errors: NDArray) -> "WithErrors":
         """The 95% interval is the conformal one, and the tails are the likeliest that go with it.
 
-        With too few errors for that, it is the interval for normal errors.
+        With too few errors for that, it is Student's interval, as for normal errors.
         """
         sizes, tail = np.sort(np.abs(errors)).clip(1e-150), (1 + _LEVEL) / 2
-        rank = int(np.ceil(_LEVEL * (len(sizes) + 1) - 1e-9))
-        if rank > len(sizes):
+        half_width = conformal_quantile(sizes, np.ones(len(sizes)), _LEVEL)
+        if half_width is None:
             return cls(model, warp, float(np.sqrt(np.mean(sizes**2))), "t", max(len(sizes), 2.5))
 
         def matched(family: str, shape: float) -> "WithErrors":
-            scale = sizes[rank - 1] / _FAMILIES[family].ppf(tail, shape)
+            scale = half_width / _FAMILIES[family].ppf(tail, shape)
             return cls(model, warp, float(scale), family, shape)
 
         def likelihood(each: "WithErrors") -> float:
