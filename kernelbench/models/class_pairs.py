@@ -1,13 +1,25 @@
 """Many classes, from a model for each pair of them."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
+
+from kernelbench.linalg.rows import Rows, take_rows
+from kernelbench.linalg.tiles import spans
+
+#: Coupling takes a matrix for each row. A batch of those has this many entries.
+_BATCH_ENTRIES = 2**22
 
 
 def class_pairs(n_classes: int) -> NDArray:
     """With two classes the second is positive; with more, the first of each pair."""
     return np.array([[1, 0]]) if n_classes == 2 else np.column_stack(np.triu_indices(n_classes, 1))
+
+
+def row_batches(x: Rows, n_classes: int) -> Iterator[Rows]:
+    return (take_rows(x, rows) for rows in spans(len(x), _BATCH_ENTRIES // n_classes**2))
 
 
 def coupled(log_odds: NDArray, n_classes: int) -> NDArray:

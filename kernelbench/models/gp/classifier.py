@@ -13,9 +13,8 @@ from sklearn.base import ClassifierMixin
 from kernelbench.kernels.sample import Sample
 from kernelbench.linalg.rows import Rows, as_rows, take_rows
 from kernelbench.linalg.threads import for_factorising
-from kernelbench.linalg.tiles import spans
 from kernelbench.models import validation
-from kernelbench.models.class_pairs import class_pairs, coupled
+from kernelbench.models.class_pairs import class_pairs, coupled, row_batches
 from kernelbench.models.gp.base import GaussianProcess
 from kernelbench.solvers.gp.families import Probit
 from kernelbench.solvers.gp.fitting import Fit
@@ -144,8 +143,8 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         """
         x, count, parts = self._new_rows(X), len(self.classes_), []
         with for_factorising(max(len(fit.mode.centres) for fit in self.fits_)):
-            for rows in spans(len(x), 2**22 // count**2):
-                odds = np.column_stack([_log_odds(fit, take_rows(x, rows)) for fit in self.fits_])
+            for batch in row_batches(x, count):
+                odds = np.column_stack([_log_odds(fit, batch) for fit in self.fits_])
                 parts.append(expit(odds * [-1, 1]) if count == 2 else coupled(odds, count))
         return softmax(self.sharpness_ * np.log(np.concatenate(parts).clip(1e-300)), axis=1)
 
@@ -163,8 +162,10 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
                 if self.inducing is None:
                     mixture: Any = fit.mixture
                     no, yes = mixture.left_out_log_probabilities([0.0, 1.0]).numpy(force=True)
-                    is_own = np.isin(labels, pair)
-                    odds[-1][is_own[rows]] = (yes - no)[(np.cumsum(is_own) - 1)[rows[is_own[rows]]]]
+                    # The pair was fitted on its two classes' rows, so only those need leaving out.
+                    in_pair = np.isin(labels, pair)
+                    positions = np.cumsum(in_pair)[rows] - 1
+                    odds[-1][in_pair[rows]] = (yes - no)[positions[in_pair[rows]]]
         logs = np.log(coupled(np.column_stack(odds), count))
 
         def loss(log_power: float) -> float:

@@ -413,10 +413,8 @@ class GPRegressor(RegressorMixin, GaussianProcess):
             )
 
         def moments(fit: fitting.Fit) -> list[Tensor]:
-            rows, y = (
-                ALL if fit.rows is None else fit.rows,
-                as_tensor(fit.data.y).to(fit.data.x.device),
-            )
+            rows = ALL if fit.rows is None else fit.rows
+            y = as_tensor(fit.data.y).to(fit.data.x.device)
             return [each[rows] for each in fit.mixture.leave_one_out(y)]
 
         mean, variance = self._by_target(moments)
@@ -476,7 +474,7 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         return targets
 
     def _noise(self, x: Rows, included: bool, given: Any) -> Noise:
-        if self.fits_[0].y is not None and given is not None:
+        if given is not None and isinstance(self.fits_[0].mode.gp.likelihood, NonGaussian):
             raise ValueError("noise_variance needs a Gaussian likelihood")
         return (lambda posterior: self._new_noise(posterior, x, given)) if included else no_noise
 

@@ -14,10 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from kernelbench import memory
 from kernelbench.linalg.compiled import compiled
-from kernelbench.linalg.rows import Rows, take_rows
-from kernelbench.linalg.tiles import spans
+from kernelbench.linalg.rows import Rows
 from kernelbench.models import validation
-from kernelbench.models.class_pairs import class_pairs, coupled
+from kernelbench.models.class_pairs import class_pairs, coupled, row_batches
 from kernelbench.models.folds import Split
 from kernelbench.models.svm import probabilities
 from kernelbench.models.svm.tasks import (
@@ -128,8 +127,8 @@ class Regressor(RegressorMixin, SupportVectorMachine):
         spread, quantile = task.sample.target_spread(), self.quantile
         if quantile is not None:
             quantile = validation.number("quantile", quantile, below=1)
-        # A tube would shift a quantile.
-        epsilon = spread / 10 * (quantile is None) if self.epsilon is None else self.epsilon
+        default = spread / 10 if quantile is None else 0.0  # A tube would shift a quantile.
+        epsilon = default if self.epsilon is None else self.epsilon
         epsilon = validation.number("epsilon", epsilon, zero=True)
         return task, task.machines(self._cost(spread), epsilon, quantile)
 
@@ -216,8 +215,8 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
 
     def _class_scores(self, x: Rows) -> NDArray:
         count, scores = len(self.classes_), []
-        for rows in spans(len(x), 2**22 // count**2):
-            values = self._pair_values(take_rows(x, rows))
+        for batch in row_batches(x, count):
+            values = self._pair_values(batch)
             if self.sigmoids_ is None:
                 scores.append(_votes(values, class_pairs(count), count))
             else:

@@ -51,11 +51,8 @@ class Task:
         first = self.merged if is_precomputed(kernel) else first_equal(given.x, given.y)
         if (is_copy := first != self.merged).any():
             self.merged = (np.cumsum(~is_copy) - 1)[first]
-            rows, totals = (
-                given.subset(np.flatnonzero(~is_copy)),
-                np.bincount(self.merged, given.weights),
-            )
-            self.sample = replace(rows, weights=totals)
+            distinct = given.subset(np.flatnonzero(~is_copy))
+            self.sample = replace(distinct, weights=np.bincount(self.merged, given.weights))
 
     def basis(self, budget: float, reused: bool = False) -> Basis:
         if is_precomputed(self.kernel):
@@ -185,30 +182,24 @@ class ClassificationTask(Task):
 
     def machines(self, C: float) -> Machines:
         rows, sides, costs = self._by_side(C)
-        return self._paired(
-            self._machines(
-                rows,
-                1.0 - 2 * (sides % 2),
-                costs,
-                groups=sides // 2,
-                totals=np.zeros(len(self.pairs)),
-            )
-        )
+        signs, totals = 1.0 - 2 * (sides % 2), np.zeros(len(self.pairs))
+        return self._paired(self._machines(rows, signs, costs, groups=sides // 2, totals=totals))
 
     def attributes(self, basis: Basis, machines: Machines, solution: Solution) -> dict[str, Any]:
         own = {"classes_": self.classes, "class_weight_": self.class_weights, "sigmoids_": None}
         return super().attributes(basis, machines, solution) | own
 
     def _by_side(self, C: float) -> tuple[NDArray, NDArray, NDArray]:
-        """The rows of each machine's two classes in turn, a count of those sides, and the costs."""
+        """The rows of each machine's two classes in turn, each row's side, and the costs.
+
+        Machine m has the sides 2m, which is positive, and 2m + 1.
+        """
         labels, sizes, own = self.sample.y, np.bincount(self.sample.y), self.pairs.ravel()
-        rows = np.argsort(labels, kind="stable")[
-            ranges((np.cumsum(sizes) - sizes)[own], sizes[own])
-        ]
-        sides, costs = (
-            np.repeat(np.arange(len(own)), sizes[own]),
-            C * self.class_weights[labels[rows]],
-        )
+        by_class, starts = np.argsort(labels, kind="stable"), np.cumsum(sizes) - sizes
+        rows = by_class[ranges(starts[own], sizes[own])]
+        sides = np.repeat(np.arange(len(own)), sizes[own])
+        costs = C * self.class_weights[labels[rows]]
+        # β is in [0, cost] on a positive side, and in [-cost, 0] on a negative one.
         return rows, sides, np.where(sides % 2 == [[1], [0]], [-costs, costs], 0.0)
 
     def _paired(self, machines: Machines) -> Machines:
