@@ -1,5 +1,6 @@
 """Files hold no code. They name it, and the user hands it to ``load``."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -46,9 +47,9 @@ class SuppliedCode:
 @torch.no_grad()
 def probe(x: Rows, kernel: Kernel, mean: gpytorch.means.Mean | None = None) -> list[list[float]]:
     """Some values of a kernel and a mean, by which ``verify`` can tell other code."""
-    some = x[:: -(-len(x) // _PROBE_ROWS)] if len(x) else None
-    if some is None:
+    if not len(x):
         return []
+    some = x[:: math.ceil(len(x) / _PROBE_ROWS)]
     # Between the rows too, since a narrow kernel is 0 from any one row to another.
     near = some.lerp(some.roll(1, 0), 1e-2) if all(k.continuous for k in kernel.walk()) else some
     values = [kernel.bind(Pairs(near, some, "exact"))(ALL, ALL), *([mean(some)] if mean else [])]
@@ -56,7 +57,9 @@ def probe(x: Rows, kernel: Kernel, mean: gpytorch.means.Mean | None = None) -> l
 
 
 def verify(stored: Any, x: Rows, kernel: Kernel, mean: gpytorch.means.Mean | None = None) -> None:
-    for expected, found in zip(stored or (), probe(x, kernel, mean) if stored else (), strict=True):
+    if not stored:  # Format 1 had no probe.
+        return
+    for expected, found in zip(stored, probe(x, kernel, mean), strict=True):
         if np.abs(np.subtract(found, expected)).max() > 1e-5 * np.abs(expected).max():
             raise ValueError(
                 "The kernel or mean does not give the values that it gave when it was saved. Pass "

@@ -156,9 +156,8 @@ def _restored(module: Any, name: str, state: dict[str, Any], held: list[str]) ->
         raise _needs_instance(name) from error
     declared = module._hyperparameters if isinstance(module, Kernel) else {}
     for each in held:
-        module.get_parameter(declared[each].raw_name if each in declared else each).requires_grad_(
-            False
-        )
+        raw_name = declared[each].raw_name if each in declared else each
+        module.get_parameter(raw_name).requires_grad_(False)
     return module
 
 
