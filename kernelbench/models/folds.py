@@ -36,6 +36,11 @@ class FoldPolicy:
     def n_groups(self) -> int:
         return len(np.unique(self.groups))
 
+    @property
+    def most_folds(self) -> int:
+        """In time order, the first group can only be trained on."""
+        return self.n_groups - self.ordered
+
     def folds(self, count: int, seed: int | None) -> list[Split]:
         if self.ordered:
             return self._of_rows(TimeSeriesSplit(count).split(np.arange(self.n_groups)))
@@ -52,9 +57,9 @@ class FoldPolicy:
             test = self._shuffled(seed)[np.arange(size) * len(numbers) // size]
         return self._of_rows([(np.setdiff1d(numbers, test), test)])[0]
 
-    def blocks(self, rows: NDArray) -> NDArray:
+    def blocks(self) -> NDArray:
         """Labels under which rows count as one observation: their groups, or ten spans of time."""
-        groups = np.unique(self.groups[rows], return_inverse=True)[1]
+        groups = np.unique(self.groups, return_inverse=True)[1]
         return groups * 10 // (groups.max() + 1) if self.ordered else groups
 
     def _shuffled(self, seed: int | None) -> NDArray:

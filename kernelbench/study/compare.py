@@ -3,10 +3,10 @@
 import json
 import os
 import secrets
-import time as clock
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 import joblib
@@ -179,9 +179,9 @@ def _run(
     with progress.in_background(stop), one_core(), sklearn.config_context(**config):
         for name, model in batch.items():
             # A model that is handed the GP that another fitted is charged for it too.
-            started = clock.perf_counter() - (training.gp[1] if training.gp else 0)
+            started = perf_counter() - (training.gp[1] if training.gp else 0)
             fitted = selection.fit(model, training)
-            timing = {"fit_seconds": clock.perf_counter() - started}
+            timing = {"fit_seconds": perf_counter() - started}
             outcomes[name] = outcome(fitted, training, test, np.unique(data.y)) | timing
     return number, outcomes
 
@@ -199,7 +199,7 @@ def _tables(
                 label | {"row": data.rows[test], "observed": data.y[test]} | found["test"]
             )
             if len(study.splits) == 1:
-                rows["block"] = data.policy.blocks(test)
+                rows["block"] = data.policy.of(test).blocks()
             if rows["predicted"].isna().any():
                 raise ValueError(f"The model {name!r} predicted NaN in fold {fold}")
             predictions.append(rows)

@@ -59,4 +59,4 @@ class Study:
         losses = importance.shuffled_losses(
             self.fit(name, train), held.table, held.y, n_repeats, self.seed
         )
-        return losses.set_axis(self.data.policy.blocks(np.arange(len(self.data.y)))[test])
+        return losses.set_axis(self.data.policy.blocks()[test])

@@ -110,7 +110,7 @@ def batches(models: dict[str, Any]) -> list[dict[str, Any]]:
 
 def size_notes(models: dict[str, Any], n_train: int) -> list[str]:
     """What is done to keep a study of a large table to minutes."""
-    tuning, exact = limits.TUNING_ROWS, limits.EXACT_ROWS
+    tuning = limits.TUNING_ROWS
     used = {_name_of(model) for model in models.values()}
     gps, svms = used & {*_SHARING_A_GP}, used & {"svr", "svc", "svr_gp_kernel", "mkl"}
     notes = []
@@ -126,8 +126,8 @@ def size_notes(models: dict[str, Any], n_train: int) -> list[str]:
             f"If it takes Student's noise, it is approximate: inducing={limits.INDUCING_ROWS}."
         )
     if svms and n_train > tuning:
-        fitted = "all" if n_train <= 5 * exact else f"{5 * exact:,}"
+        fitted = "all" if n_train <= limits.SVM_ROWS else f"{limits.SVM_ROWS:,}"
         notes.append(f"SVMs are tuned on {tuning:,} rows of each fold, and fitted on {fitted}.")
-    if "mkl" in used and n_train > 2 * tuning:
-        notes.append(f"MKL is fitted on {2 * tuning:,} rows of each fold.")
+    if "mkl" in used and n_train > limits.MKL_ROWS:
+        notes.append(f"MKL is fitted on {limits.MKL_ROWS:,} rows of each fold.")
     return notes

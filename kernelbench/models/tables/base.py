@@ -144,7 +144,7 @@ class TableModel(BaseEstimator):
                     f"{self.n_features_in_} features as input."
                 )
             if names is not None or frames.has_names(X):
-                table.columns = names or [f"column {i + 1}" for i in range(table.shape[1])]
+                table.columns = names or frames.default_names(table.shape[1])
         frames.require_columns(table, self.encoder_.inputs_)
         return table
 

@@ -18,7 +18,7 @@ _RIDGE_FOLDS = 10
 
 def constant(training: Training) -> list[Member]:
     (scaling, X), y = training.forms[0], training.y
-    if training.policy.classes is not None:
+    if training.classification:
         counts = np.unique(y, return_counts=True)[1]
         prior = LinearModel(np.zeros((X.shape[1], len(counts))), np.log(counts))
         return [Member(prior, scaling, 1.0, {})]

@@ -86,7 +86,7 @@ def prepare(
     frames.require_columns(table, kept)
     notes: list[str] = []
     molecules = [n for n, c in table.items() if frames.is_text(c) and smiles.holds_smiles(n, c)]
-    is_ungrouped = groups is False or (isinstance(groups, str) and groups == "none" not in table)
+    is_ungrouped = groups is False or _is_keyword(groups, "none", table)
     groups = None if is_ungrouped else groups
 
     clock = dependence.find_clock(table, time)
@@ -126,7 +126,7 @@ def prepare(
     if clock is not None:
         units, together = "times", pd.factorize(clock.dates.iloc[rows], sort=True)[0]
     elif group_of_row is not None:
-        units, together = "groups", dependence.without_twins(group_of_row, copies)
+        units, together = "groups", dependence.merge_identical_groups(group_of_row, copies)
     else:
         together = dependence.replicates(copies if is_ungrouped else same_inputs, copies)
     classes = pd.factorize(validation.class_labels(values))[0] if classification else None
@@ -147,6 +147,11 @@ def prepare(
     )
 
 
+def _is_keyword(groups: Any, word: str, table: pd.DataFrame) -> bool:
+    """A column of that name comes first."""
+    return isinstance(groups, str) and groups == word and word not in table
+
+
 def _subjects(table: pd.DataFrame, spared: list[str], least: int, notes: list[str]) -> str | None:
     name = labels.subject_column(table, spared, least) if table.shape[1] > 1 else None
     if name is not None:
@@ -158,7 +163,7 @@ def _subjects(table: pd.DataFrame, spared: list[str], least: int, notes: list[st
 
 
 def _group_labels(table: pd.DataFrame, rows: NDArray, groups: Any, molecules: list[str]) -> NDArray:
-    if isinstance(groups, str) and groups == "scaffold" not in table:
+    if _is_keyword(groups, "scaffold", table):
         if not molecules:
             raise ValueError("Groups by scaffold need a column of SMILES, and there is none")
         return pd.factorize(table[molecules[0]].iloc[rows].map(smiles.scaffold))[0]

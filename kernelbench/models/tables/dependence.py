@@ -35,13 +35,12 @@ def find_clock(table: pd.DataFrame, time: Any) -> Times | None:
     for name in table:
         if name.lower() in _DATE_NAMES and is_numeric_dtype(table[name]):
             return Times([name], table[name])
-        if _STEP_NAME.fullmatch(name) and table.shape[1] > 1 and _ticks(table[name]):
+        if _STEP_NAME.fullmatch(name) and table.shape[1] > 1 and _rises_evenly(table[name]):
             return Times([name], table[name])
     return None
 
 
-def _ticks(column: pd.Series) -> bool:
-    """Whether it rises by the same step from each row to the next."""
+def _rises_evenly(column: pd.Series) -> bool:
     if column.dtype.kind not in "fiu" or len(column) < 3:
         return False
     steps = np.diff(column.to_numpy(float, na_value=np.nan))
@@ -65,7 +64,7 @@ def replicates(inputs: NDArray, copies: NDArray) -> NDArray:
     return labels if labels.max() + 1 >= _ENOUGH_DISTINCT else pd.factorize(copies)[0]
 
 
-def without_twins(groups: NDArray, copies: NDArray) -> NDArray:
+def merge_identical_groups(groups: NDArray, copies: NDArray) -> NDArray:
     """Labels under which two groups are one if all their rows are the same."""
     contents = np.zeros(groups.max() + 1, np.uint64)
     np.add.at(contents, groups, copies)

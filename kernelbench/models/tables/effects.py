@@ -87,11 +87,9 @@ class Slices:
     def _as_given(self, rows: pd.DataFrame) -> Any:
         if isinstance(self.model, TableModel):
             return rows
-        if not isinstance(self._given, pd.DataFrame):
-            return rows.to_numpy()
-        return (
-            rows[list(map(str, self._given))] if frames.has_names(self._given) else rows.to_numpy()
-        )
+        if isinstance(self._given, pd.DataFrame) and frames.has_names(self._given):
+            return rows[list(map(str, self._given))]
+        return rows.to_numpy()
 
 
 def _typical(column: pd.Series) -> Any:

@@ -25,6 +25,10 @@ def has_names(X: Any) -> bool:
     return isinstance(X, pd.DataFrame) and not isinstance(X.columns, pd.RangeIndex)
 
 
+def default_names(count: int) -> list[str]:
+    return [f"column {number}" for number in range(1, count + 1)]
+
+
 def as_table(X: Any) -> pd.DataFrame:
     """Names become text, and an index of dates becomes the first column."""
     if scipy.sparse.issparse(X):
@@ -39,7 +43,7 @@ def as_table(X: Any) -> pd.DataFrame:
         raise ValueError(f"X must be a table with rows and columns, got shape {np.shape(X)}")
     table = pd.DataFrame(X).copy(deep=False)
     table.attrs = {}  # pandas would copy them at each access to a column.
-    table.columns = [str(n) if has_names(X) else f"column {i + 1}" for i, n in enumerate(table)]
+    table.columns = list(map(str, table)) if has_names(X) else default_names(table.shape[1])
     if table.columns.has_duplicates:
         twice = table.columns[table.columns.duplicated()][0]
         raise ValueError(f"X has two columns named {twice!r}")

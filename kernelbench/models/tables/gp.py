@@ -118,7 +118,7 @@ def _trials(
 
     first = [_Candidate(bool(scaling.powers), scaling, X) for scaling, X in training.forms]
     pilots = {candidate: attempt(candidate) for candidate in first}
-    if training.policy.classes is not None:
+    if training.classification:
         return pilots, {candidate: pilot.score for candidate, pilot in pilots.items()}
     if best().scaling.groups:
         rough = replace(best(), is_rough=True)
@@ -143,20 +143,20 @@ def _trials(
 
 
 def _estimator(training: Training, kernel: kernels.Kernel) -> Any:
-    has_classes = training.policy.classes is not None
-    kind = GPClassifier if has_classes else GPRegressor
-    return kind(
-        kernel, random_state=training.seed, **limits.gp_limits(len(training.y), has_classes)
-    )
+    kind = GPClassifier if training.classification else GPRegressor
+    options = limits.gp_limits(len(training.y), has_sites=training.classification)
+    return kind(kernel, random_state=training.seed, **options)
 
 
 def _configured(training: Training, candidate: _Candidate) -> Any:
     model = _estimator(training, candidate.kernel())
-    if training.policy.classes is not None:
+    if training.classification:
         return model
     if candidate.likelihood == "student":
-        own = limits.gp_limits(len(training.y), True) | {"tune_rows": limits.CHOOSING_ROWS}
-        return model.set_params(likelihood="student", **own)
+        inducing = limits.gp_limits(len(training.y), has_sites=True)["inducing"]
+        return model.set_params(
+            likelihood="student", inducing=inducing, tune_rows=limits.CHOOSING_ROWS
+        )
     # Any warp leaves two values as it finds them.
     warp = "power" if len(np.unique(training.y)) > 2 else None
     return model.set_params(likelihood=candidate.likelihood, warp=warp)

@@ -20,8 +20,11 @@ from kernelbench.models.tables.dataset import prepare
 
 #: Held-out rows beyond these would cost more than they sharpen the answer.
 MOST_ROWS = 2000
+#: Keeps the log loss finite.
 LEAST_PROBABILITY = 1e-15
-_FOLDS, _UNSHUFFLED = 5, "\0"
+_FOLDS = 5
+#: Names the losses with no column shuffled. No column of a table has this name.
+_UNSHUFFLED = "\0"
 
 
 def importance(
@@ -61,7 +64,7 @@ def importance(
     def losses(fitted: Any, test: NDArray, most: int) -> pd.DataFrame:
         test = np.random.default_rng(seed).permutation(test)[:most]
         found = shuffled_losses(fitted, rows_of[data.rows[test]], target[test], n_repeats, seed)
-        return found.set_axis(data.policy.blocks(np.arange(len(target)))[test])
+        return found.set_axis(data.policy.blocks()[test])
 
     def cross_validated(split: Split) -> pd.DataFrame:
         train, options = split[0], {}
@@ -73,7 +76,7 @@ def importance(
 
     if _can_be_tested(model, X):
         return summarise(losses(model, np.arange(len(target)), MOST_ROWS), model)
-    splits = data.policy.folds(min(_FOLDS, data.policy.n_groups - data.policy.ordered), seed)
+    splits = data.policy.folds(min(_FOLDS, data.policy.most_folds), seed)
     with progress.task("Cross-validating", len(splits)) as task:
         return summarise(pd.concat(map_in_threads(cross_validated, splits)), model)
 
@@ -126,8 +129,7 @@ def _can_be_tested(model: Any, X: Any) -> bool:
 
 def _inputs(model: Any, X: Any) -> dict[str, list[int]]:
     """The positions of the columns that are shuffled together."""
-    names = [f"column {position + 1}" for position in range(X.shape[1])]
-    names = list(map(str, X.columns)) if frames.has_names(X) else names
+    names = list(map(str, X.columns)) if frames.has_names(X) else frames.default_names(X.shape[1])
     bits = model.encoder_.of_kind("bit") if isinstance(model, TableModel) else []
     inputs: dict[str, list[int]] = {}
     for position, name in enumerate(names):

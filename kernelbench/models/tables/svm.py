@@ -85,9 +85,9 @@ def mkl(training: Training) -> list[Member]:
     if scaling.n_inputs <= _MOST_SINGLE_KERNELS:
         inputs = (np.equal(scaling.groups, group) for group in range(scaling.n_inputs))
         bank += [kernels.RBF(1.0, columns=own.tolist()) for own in inputs]
-    rows = training.some(2 * limits.TUNING_ROWS)
+    rows = training.some(limits.MKL_ROWS)
     X, y = candidate.rows(rows), _target(training, candidate)[rows]
-    kind = MKLRegressor if training.policy.classes is None else MKLClassifier
+    kind = MKLClassifier if training.classification else MKLRegressor
     tuned = _tuned(training, candidate, [kind(bank, tol=1.0).fit(X, y).kernel_])
     settings = {name: tuned.chosen[name] for name in ("C", "epsilon") if name in tuned.chosen}
     if kind is MKLClassifier:
@@ -129,7 +129,7 @@ def _weighted_candidates(training: Training) -> list[tuple[_Candidate, float]]:
 
     *others, last = (_Candidate(scaling, X, Warp()) for scaling, X in training.forms)
     attempt(last)
-    if training.policy.classes is None and len(np.unique(training.y)) > 2:
+    if not training.classification and len(np.unique(training.y)) > 2:
         for power in TARGET_POWERS:
             attempt(replace(last, warp=Power.for_target(training.y, power)))
     best = max(scores, key=scores.__getitem__)
@@ -142,7 +142,7 @@ def _weighted_candidates(training: Training) -> list[tuple[_Candidate, float]]:
 
 def _score(training: Training, candidate: _Candidate, search: Any, rows: NDArray) -> float:
     """A log likelihood of the held-out rows. For numbers, as in the GP, half is by their errors."""
-    if training.policy.classes is not None:
+    if training.classification:
         error = np.clip(1 - search.best_score_, 1 / len(rows), 0.5)
         return len(rows) * float(error * np.log(error) + (1 - error) * np.log1p(-error))
     tested = np.unique(np.concatenate([test for _, test in search.cv]))
@@ -161,7 +161,7 @@ def _search(
 ) -> Any:
     costs, tubes = (_QUICK_COSTS, _QUICK_TUBES) if quick else (COSTS, TUBES)
     folds, y = training.inner(rows), _target(training, candidate)
-    if training.policy.classes is not None:
+    if training.classification:
         search: Any = SVCCV(
             bank, costs, folds, class_weight=training.class_weight, probability=not quick
         )
@@ -178,7 +178,7 @@ def _tuned(training: Training, candidate: _Candidate, bank: list[Any]) -> Member
     model, chosen = search.best_estimator_, search.best_params_ | {"kernel": repr(search.kernel_)}
     errors, y = getattr(search, "residuals_", None), _target(training, candidate)
     if len(rows) < len(training.y):
-        rows = training.some(5 * limits.EXACT_ROWS)
+        rows = training.some(limits.SVM_ROWS)
         if errors is not None:  # Those of the search are too large, as it had fewer rows.
             train, test = (rows[part] for part in training.inner(rows, _CALIBRATION_FOLDS)[-1])
             held_out = clone(model).fit(candidate.rows(train), y[train])

@@ -11,10 +11,16 @@ from kernelbench.models.tables.encoding import TableEncoder
 from kernelbench.models.tables.members import EncodedRows, Member
 from kernelbench.models.tables.scaling import Scaling
 
-#: Limits on rows, which keep a fit to a large table to minutes.
-CHOOSING_ROWS, TUNING_ROWS, EXACT_ROWS, INDUCING_ROWS = 500, 1500, 8000, 500
+# Limits on rows, which keep a fit to a large table to minutes.
+CHOOSING_ROWS = 500  # For comparing candidates.
+TUNING_ROWS = 1500  # For learning or tuning hyperparameters.
+SVM_ROWS = 40_000  # For an SVM's last fit.
+MKL_ROWS = 3000  # For learning the kernels' weights.
+EXACT_ROWS = 8000  # Beyond these a GP is sparse.
 #: Classes and Student's noise take dozens of factorisations where Gaussian noise takes one.
 EXACT_ROWS_WITH_SITES = 3000
+INDUCING_ROWS = 500
+
 INNER_FOLDS = 3
 
 
@@ -28,10 +34,14 @@ def gp_limits(n_rows: int, has_sites: bool) -> dict[str, Any]:
 
 
 class Training:
-    """Lazy parts are not cached properties, whose lock in Python 3.11 makes folds take turns."""
+    """The rows of one fit, encoded and scaled once for all the models that are fitted on them.
+
+    Lazy parts are not cached properties, whose lock in Python 3.11 makes folds take turns.
+    """
 
     def __init__(self, data: Dataset, seed: int) -> None:
         self.data, self.y, self.policy, self.seed = data, data.y, data.policy, seed
+        self.classification = data.classification
         self._rows: EncodedRows | None = None
         self._forms: list[tuple[Scaling, NDArray]] = []
         #: For an SVM's boundary.
@@ -75,9 +85,9 @@ class Training:
             FoldPolicy(singly, policy.ordered, policy.classes),
             FoldPolicy(singly, False, policy.classes),
         ):
-            if (most := each.n_groups - each.ordered) < 2:
+            if each.most_folds < 2:
                 continue
-            splits = each.folds(min(count, most), self.seed)
+            splits = each.folds(min(count, each.most_folds), self.seed)
             if (classes := policy.classes) is not None:
                 splits = [split for split in splits if np.ptp(classes[split[0]])]
             if splits:
