@@ -2,7 +2,8 @@
 
 import hashlib
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from kernelbench.study.comparison import Comparison
 from kernelbench.study.record import record
 
 _PROBABILITIES = (np.arange(100) + 0.5) / 100
-_TAILS = [(1 - metrics.LEVEL) / 2, (1 + metrics.LEVEL) / 2]
+_TAILS = validation.tails(metrics.LEVEL)
 _BASELINES = ("naive", "seasonal_naive")
 
 
@@ -63,12 +64,20 @@ def backtest(
     """
     models, series = _named(forecaster), Series.of(t, y, X)
     horizon, n_splits = validation.count("horizon", horizon), validation.count("n_splits", n_splits)
-    rows, options = series.observed(), (X is not None, horizon, n_splits, season)
+    rows = series.observed()
+    run = partial(
+        _backtest_one,
+        models=models,
+        conditional=X is not None,
+        horizon=horizon,
+        n_splits=n_splits,
+        season=season,
+    )
     notes = [f"{len(rows):,} observations; {n_splits} origins, with a horizon of {horizon}."]
     if by is None:
-        folds, predictions = _one(models, series, *options)
+        folds, predictions = run(series)
     else:
-        folds, predictions = _pooled(models, series, by, options, n_jobs, notes)
+        folds, predictions = _pooled(run, series, by, n_jobs, notes)
     if X is not None:
         notes.append(
             "The forecasts are conditional: they use the covariates' values at the times forecast."
@@ -84,20 +93,15 @@ def backtest(
 
 
 def _pooled(
-    models: dict[str, Any],
-    series: Series,
-    by: Any,
-    options: tuple,
-    n_jobs: int | None,
-    notes: list[str],
+    run: Callable[[Series], Any], series: Series, by: Any, n_jobs: int | None, notes: list[str]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Series are independent of one another, so each takes the place of a fold."""
     labels = pd.DataFrame(by if isinstance(by, pd.DataFrame) else np.asarray(by))
     if len(labels) != len(series.values):
         raise ValueError(f"by must have one label for each of {len(series.values)} rows")
     positions = many.rows_by_label(labels)
-    jobs = {label: (models, series.subset(own), *options) for label, own in positions.items()}
-    results, failures = many.run_each(_one, jobs, n_jobs)
+    jobs = {label: series.subset(own) for label, own in positions.items()}
+    results, failures = many.run_each(run, jobs, n_jobs)
     notes += [f"Pooled over {len(results):,} series.", *many.describe(failures)]
     folds, predictions = [], []
     for number, (label, (scores, rows)) in enumerate(results.items()):
@@ -111,9 +115,9 @@ def _pooled(
     return pd.DataFrame(folds), pd.concat(predictions, ignore_index=True)
 
 
-def _one(
-    models: dict[str, Any],
+def _backtest_one(
     series: Series,
+    models: dict[str, Any],
     conditional: bool,
     horizon: int,
     n_splits: int,
@@ -145,6 +149,7 @@ def _one(
                 outcomes[name] = forecast, seconds, {"periods": [str(period) for period in found]}
                 periods += found
             period = period_as_number(periods[0], index[train]) if periods else None
+            # The seasonal baseline comes last, so its ``scale`` is the one that MASE divides by.
             for name, lag in zip(_BASELINES, (None, period), strict=True):
                 forecast, scale = _naive(
                     when[train], values[train], when[test], values[test], step[test], lag
@@ -213,10 +218,8 @@ def _naive(
     else:
         steps = np.ceil((future - past[-1] - slack) / period).clip(1)
         later = past >= past[0] + period - slack
-        predicted, errors = (
-            nearest(future - steps * period),
-            values[later] - nearest(past[later] - period),
-        )
+        predicted = nearest(future - steps * period)
+        errors = values[later] - nearest(past[later] - period)
     std = np.sqrt(np.mean(errors**2) * steps).clip(1e-300**0.5)
     lower, upper = (predicted + ndtri(tail) * std for tail in _TAILS)
     crps = metrics.normal_crps(observed - predicted, std)

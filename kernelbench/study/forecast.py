@@ -1,5 +1,6 @@
 """``forecast``: from a long table to a forecast for each series in it."""
 
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -57,25 +58,23 @@ def forecast(
         [names] if isinstance(names, str) else list(names or ()) for names in (by, covariates)
     )
     table = frames.as_table(table)
-    target = (
-        [name for name in table if name not in (time, *by, *covariates)][-1]
-        if target is None
-        else target
-    )
+    if target is None:
+        target = [name for name in table if name not in (time, *by, *covariates)][-1]
     table, time = series_table(table, time, target, by, covariates)
-    options = (
-        Forecaster() if forecaster is None else forecaster,
-        time,
-        target,
-        covariates,
-        horizon,
-        level,
+    run = partial(
+        _forecast_one,
+        forecaster=Forecaster() if forecaster is None else forecaster,
+        time=time,
+        target=target,
+        covariates=covariates,
+        horizon=horizon,
+        level=level,
     )
     if not by:
-        return _forecast_one(table, *options)
+        return run(table)
     positions = many.rows_by_label(table[by])
-    jobs = {label: (table.iloc[rows], *options) for label, rows in positions.items()}
-    results, failures = many.run_each(_forecast_one, jobs, n_jobs)
+    jobs = {label: table.iloc[rows] for label, rows in positions.items()}
+    results, failures = many.run_each(run, jobs, n_jobs)
     rows = pd.concat(results.values(), ignore_index=True)
     firsts = [positions[label][0] for label in results for _ in range(horizon)]
     rows = pd.concat([table[by].iloc[firsts].reset_index(drop=True), rows], axis=1)

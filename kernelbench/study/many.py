@@ -34,7 +34,7 @@ def rows_by_label(labels: pd.DataFrame) -> dict[Hashable, NDArray]:
 
 
 def run_each(
-    function: Callable[..., Any], jobs: dict[Any, tuple], n_jobs: int | None
+    function: Callable[[Any], Any], jobs: dict[Any, Any], n_jobs: int | None
 ) -> tuple[dict[Any, Any], dict[Any, str]]:
     """The result for each series, and why each of the others failed."""
     prefer, outcomes = "processes" if len(jobs) >= _WORTH_PROCESSES else "threads", {}
@@ -63,10 +63,10 @@ def describe(failures: dict[Hashable, str]) -> list[str]:
 
 
 def _attempt(
-    number: int, function: Callable[..., Any], job: tuple, stop: progress.Signal
+    number: int, function: Callable[[Any], Any], job: Any, stop: progress.Signal
 ) -> tuple[int, Any]:
     with progress.in_background(stop):
         try:
-            return number, function(*job)
+            return number, function(job)
         except (ValueError, ArithmeticError, MemoryError) as error:
             return number, ValueError(str(error))

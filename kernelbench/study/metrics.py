@@ -48,10 +48,10 @@ def regression_scores(rows: pd.DataFrame) -> dict[str, float]:
         "r2": 1 - (errors**2).mean() / spread if spread else np.nan,
         **dict.fromkeys(["nlpd", "crps", "coverage"], np.nan),
     }
-    if "std" in rows and (rows["std"] > 0).all():
-        scores["nlpd"] = -stats.norm.logpdf(errors, scale=rows["std"]).mean()
     if "log_density" in rows:
         scores["nlpd"] = -rows["log_density"].mean()
+    elif "std" in rows and (rows["std"] > 0).all():
+        scores["nlpd"] = -stats.norm.logpdf(errors, scale=rows["std"]).mean()
     if "crps" in rows:
         scores["crps"] = rows["crps"].mean()
     if "lower" in rows and rows["lower"].notna().all():
@@ -85,17 +85,21 @@ def row_influences(rows: pd.DataFrame, metric: str) -> NDArray:
     if metric == "error":
         return (rows["observed"] != rows["predicted"]).to_numpy(float)
     if metric == "mase":
-        return ((rows["observed"] - rows["predicted"]).abs() / rows["scale"]).to_numpy()
+        return _scaled_errors(rows).to_numpy()
     if metric == "balanced_error":
-        by_class = (rows["observed"] != rows["predicted"]).groupby(rows["observed"])
-        departures = (rows["observed"] != rows["predicted"]) - by_class.transform("mean")
+        wrong = rows["observed"] != rows["predicted"]
+        by_class = wrong.groupby(rows["observed"])
+        departures = wrong - by_class.transform("mean")
         return (departures * len(rows) / by_class.transform("size") / by_class.ngroups).to_numpy()
     squares = ((rows["observed"] - rows["predicted"]) ** 2).to_numpy()
     return squares / (2 * np.sqrt(squares.mean()) or 1.0)
 
 
 def forecast_scores(rows: pd.DataFrame) -> dict[str, float]:
-    """MASE divides each error by ``scale``, the training error of the (seasonal) naive forecast."""
-    scores = regression_scores(rows)
-    scores["mase"] = ((rows["observed"] - rows["predicted"]).abs() / rows["scale"]).mean()
+    scores = regression_scores(rows) | {"mase": _scaled_errors(rows).mean()}
     return {name: scores[name] for name in ("rmse", "mae", "mase", "crps", "coverage")}
+
+
+def _scaled_errors(rows: pd.DataFrame) -> pd.Series:
+    """MASE divides each error by ``scale``, the training error of the (seasonal) naive forecast."""
+    return (rows["observed"] - rows["predicted"]).abs() / rows["scale"]

@@ -27,8 +27,10 @@ FILE_NAMES = [
     *(f"{name}.csv" for name in _TABLES),
     *(f"{name}.{kind}" for name in _FIGURES for kind in ("png", "pdf")),
 ]
-#: Those that need no explaining.
+#: Models that ignore the inputs, and so need no explaining.
 _CONSTANTS = ("mean", "majority")
+#: A plot that still needs its ``ax``.
+_Panel = Callable[..., Any]
 
 
 def save(result: Any, folder: Path) -> Path:
@@ -74,8 +76,8 @@ def study_files(result: Any) -> dict[str, bytes]:
     return contents
 
 
-def figure_files(name: str, panels: list[Callable[..., Any]], **layout: Any) -> dict[str, bytes]:
-    """A figure as PNG and PDF. Each panel is a plot that still needs its ``ax``; all share axes."""
+def figure_files(name: str, panels: list[_Panel], **layout: Any) -> dict[str, bytes]:
+    """A figure as PNG and PDF. Its panels share their axes."""
     figure, axes = plotting.panels(len(panels), **layout)
     for draw, ax in zip(panels, axes, strict=True):
         draw(ax=ax)
@@ -109,29 +111,21 @@ def _explanation(result: Any) -> dict[str, bytes]:
     return contents
 
 
-def _panels(result: Scores) -> dict[str, list[Callable[..., Any]]]:
-    def each_model(draw: Callable[..., Any], but: str) -> list[Callable[..., Any]]:
+def _panels(result: Scores) -> dict[str, list[_Panel]]:
+    """By the name of each figure."""
+
+    def each_model(draw: Callable[..., Any], but: str) -> list[_Panel]:
         names = [name for name in result.summary.index if name != but] or [but]
         return [partial(draw, result, [name]) for name in names]
 
-    panels: dict[str, list[Callable[..., Any]]] = {
-        "fold_scores": [partial(plotting.fold_scores, result)]
-    }
+    panels: dict[str, list[_Panel]] = {}
     if result.is_backtest:
-        horizons: list[Callable[..., Any]] = [
-            partial(plotting.horizon_scores, result, result.metric)
-        ]
-        return {
-            "backtest": each_model(plotting.backtest, "naive"),
-            "horizon_scores": horizons,
-            **panels,
-        }
-    if result.metric == "rmse":
-        panels = {
-            "predicted_vs_observed": each_model(plotting.predicted_vs_observed, "mean"),
-            **panels,
-        }
+        panels["backtest"] = each_model(plotting.backtest, "naive")
+        panels["horizon_scores"] = [partial(plotting.horizon_scores, result, result.metric)]
+    elif result.metric == "rmse":
+        panels["predicted_vs_observed"] = each_model(plotting.predicted_vs_observed, "mean")
         panels["residuals"] = each_model(plotting.residuals, "mean")
         if "level" in result.predictions:
             panels["calibration"] = [partial(plotting.calibration, result)]
+    panels["fold_scores"] = [partial(plotting.fold_scores, result)]
     return panels

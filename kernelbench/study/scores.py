@@ -14,9 +14,13 @@ from kernelbench.study.glossary import SCORES
 from kernelbench.text import printable
 
 _NOT_SCORES = ["model", "fold", "series", "n_train", "n_test", "hyperparameters"]
+#: With fewer test rows in a fold, RMSE is pooled over the folds.
 _SMALL_FOLD = 10
+#: The summary's first columns.
 _LEADING = ["rmse", "train_rmse", "error", "train_error", "balanced_error"]
-_SHARES = ("r2", "coverage", "auc", "error", "train_error", "balanced_error", "log_loss")
+#: Shown to three decimal places, as their size does not depend on the target's.
+_UNITLESS = ("r2", "coverage", "auc", "error", "train_error", "balanced_error", "log_loss")
+#: The verdict sets two of these against each other, if both are present.
 _RIVALS = ("svr", "svc", "gp")
 
 
@@ -56,7 +60,8 @@ class Scores:
     def differences(self) -> pd.DataFrame:
         scores = self._scores
         test_to_train = self.folds["n_test"].sum() / self.folds["n_train"].sum()
-        test_to_train *= "series" not in self.folds  # Series share no rows.
+        if "series" in self.folds:  # Series share no rows, so there is nothing to correct.
+            test_to_train = 0.0
         rows = []
         for first, second in itertools.combinations(self.summary.index, 2):
             paired = (scores[first] - scores[second]).to_numpy()
@@ -177,8 +182,8 @@ def _column(summary: pd.DataFrame, name: str) -> list[str]:
     values = summary[name].tolist()
     if f"{name}_se" in summary:
         return list(map(numbers.with_error, values, summary[f"{name}_se"]))
-    if name in (*_SHARES, "nlpd", "fit_seconds"):
-        return [numbers.to_precision([v], 1, 4 if name in _SHARES else 3)[0] for v in values]
+    if name in (*_UNITLESS, "nlpd", "fit_seconds"):
+        return [numbers.to_precision([v], 1, 4 if name in _UNITLESS else 3)[0] for v in values]
     return list(map(numbers.significant, values))
 
 
