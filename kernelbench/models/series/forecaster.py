@@ -110,6 +110,7 @@ class Forecaster(validation.KernelEstimator):
         self.covariate_names_ = list(X.columns) if isinstance(X, pd.DataFrame) else None
         self.floor_ = floor_of(self.floor, values)
         built = self.kernel is None
+        # A kernel of the user's reads the covariates in their own units.
         self.centre_ = known.mean(0) * built
         self.spread_ = np.where(built & (np.ptp(known, axis=0) > 0), known.std(0), 1.0)
         with progress.task("Fitting a forecaster"):
@@ -345,10 +346,8 @@ class Forecaster(validation.KernelEstimator):
     def _fit_kernel(
         self, index: pd.Index, covariates: NDArray, y: NDArray
     ) -> tuple[Any, list[float]]:
-        inputs, z = (
-            np.column_stack([times.as_numbers(index), covariates]),
-            np.log(y) if self.log_ else y,
-        )
+        inputs = np.column_stack([times.as_numbers(index), covariates])
+        z = np.log(y) if self.log_ else y
         some = _stretches(len(y), validation.count("tune_rows", self.tune_rows, 20))
         data = Sample(as_rows(inputs), z)
         if quicker_form(as_kernel(self.kernel).adapted(data), data.x):

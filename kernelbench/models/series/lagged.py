@@ -154,7 +154,7 @@ class LaggedSVR(BaseEstimator):
         given, first = np.unique(steps, return_index=True)
         covariates = times.as_covariates(X, len(steps))[first]
         covariates = covariates[np.searchsorted(given, np.arange(given[-1] + 1))]
-        (path,) = _rolled(self.svr_, self.recent_[None], covariates[None])
+        (path,) = _recursive_forecast(self.svr_, self.recent_[None], covariates[None])
         return (self.last_value_ + path.cumsum() if self.differenced_ else path)[steps], steps
 
     def _steps(self, index: pd.Index) -> NDArray:
@@ -176,7 +176,7 @@ class LaggedSVR(BaseEstimator):
             model = clone(self.svr_).fit(features[train], targets[train])
             rows = test[:: 1 + len(test) // _ORIGINS, None] + np.arange(horizon)
             inside = rows.clip(max=len(targets) - 1)
-            paths = _rolled(model, features[rows[:, 0], :lags], features[inside, lags:])
+            paths = _recursive_forecast(model, features[rows[:, 0], :lags], features[inside, lags:])
             misses = np.where(rows == inside, paths - targets[inside], np.nan)
             errors.append(misses.cumsum(1) if self.differenced_ else misses)
         self.errors_ = np.maximum.accumulate(np.sqrt(np.nanmean(np.vstack(errors) ** 2, axis=0)))
@@ -193,7 +193,7 @@ class LaggedSVR(BaseEstimator):
         return int(np.clip(steps, 4, np.clip(len(when) // 4, 4, 24)))
 
 
-def _rolled(model: Any, recent: NDArray, covariates: NDArray) -> NDArray:
+def _recursive_forecast(model: Any, recent: NDArray, covariates: NDArray) -> NDArray:
     """A path from each row of lags. ``covariates`` has the shape (n_paths, n_steps, n_columns)."""
     lags, count = recent.shape[1], covariates.shape[1]
     values = np.c_[recent, np.empty((len(recent), count))]

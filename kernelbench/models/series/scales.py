@@ -9,7 +9,7 @@ from scipy.special import boxcox, inv_boxcox
 
 #: Beyond both the largest value and this many times the last, a power follows its tangent.
 #: Otherwise the far tail of a wide forecast would make up all of its mean.
-_REACH = 3.0
+_KNEE_FACTOR = 3.0
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,8 @@ class Scale:
     @classmethod
     def of(cls, y: NDArray, power: float, is_exact: bool) -> "Scale":
         shift = y[y > 0].min() / 2 if power != 1 and y.min() == 0 else 0.0
-        return cls(power, float(shift), np.inf if is_exact else float(max(y.max(), _REACH * y[-1])))
+        knee = np.inf if is_exact else float(max(y.max(), _KNEE_FACTOR * y[-1]))
+        return cls(power, float(shift), knee)
 
     def standardised(self, y: NDArray, irregular: Callable[[NDArray], NDArray]) -> "Scale":
         """In which the series starts at 0, and its ``irregular`` changes have a spread of 1."""

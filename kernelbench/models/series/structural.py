@@ -54,7 +54,7 @@ class Structural:
         """The rows that it was fitted on, in time order."""
         self._targets, self._noises = [scale(y) for scale in self.scales], np.exp(self.logs[:, -1])
         self._steps = steps or steps_of(self.kernel, x)
-        self._own: list[Filter] = []
+        self._cached_filters: list[Filter] = []
         return self
 
     def inputs(self, index: pd.Index, covariates: NDArray) -> NDArray:
@@ -82,12 +82,12 @@ class Structural:
         ends = [each.states[-1] for each in self._filters()]
         masks = dict(zip(dict.fromkeys(self.names), self._masks(), strict=True))
         sizes = self.weights.dot([mean[:, 0] ** 2 for mean, _ in ends])
-        doubts = self.weights.dot([covariance.diagonal() for _, covariance in ends])
+        variances = self.weights.dot([covariance.diagonal() for _, covariance in ends])
         ranked = sorted(self.design.seasons, key=lambda season: -masks[season.name].dot(sizes))
         return [
             season.period
             for season in ranked
-            if not season.is_offered or masks[season.name].dot(sizes - _DISTINCT * doubts) > 0
+            if not season.is_offered or masks[season.name].dot(sizes - _DISTINCT * variances) > 0
         ]
 
     @property
@@ -104,8 +104,8 @@ class Structural:
 
     def _filters(self, earliest: float = 0.0) -> list[Filter]:
         """One for each draw. To look back before the first row, the trend must start earlier."""
-        if earliest >= 0 and self._own:
-            return self._own
+        if earliest >= 0 and self._cached_filters:
+            return self._cached_filters
         steps = self._steps
         if earliest < 0:
             steps = Steps(steps.system.starting_at(earliest), steps.x)
@@ -115,7 +115,8 @@ class Structural:
                 self.logs, self._noises, (self._targets[s] for s in self.scale_of_draw), strict=True
             )
         ]
-        self._own = filters if earliest >= 0 else self._own
+        if earliest >= 0:
+            self._cached_filters = filters
         return filters
 
     def _moments(self, inputs: NDArray, masks: NDArray | None) -> tuple[NDArray, NDArray]:

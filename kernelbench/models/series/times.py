@@ -62,9 +62,13 @@ def is_dated(index: pd.Index) -> bool:
 def as_numbers(index: pd.Index) -> NDArray:
     if not is_dated(index):
         return index.to_numpy(np.float64, na_value=np.nan)
-    stamps = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
+    stamps = _as_stamps(index)
     naive = stamps.tz_convert(None) if stamps.tz else stamps
     return (naive.to_numpy() - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
+
+
+def _as_stamps(index: pd.Index) -> pd.DatetimeIndex:
+    return index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
 
 
 def period_as_number(period: Any, index: pd.Index) -> float:
@@ -103,7 +107,7 @@ def usual_gap(ticks: NDArray) -> float:
 
 
 def on_local_clock(index: pd.Index) -> pd.DatetimeIndex:
-    stamps = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
+    stamps = _as_stamps(index)
     return stamps.tz_localize(None) if stamps.tz else stamps
 
 
