@@ -85,7 +85,7 @@ def test_valid_utf8_is_utf8(letters):
 def test_other_encodings(write):
     assert kb.read_table(INPUTS / "cp1250.csv", encoding="cp1250")["město"][2] == "Łódź"
     assert kb.read_table(INPUTS / "shift_jis.csv", encoding="Shift-JIS")["地点"][0] == "東京"
-    with pytest.warns(UnicodeWarning, match="Assumed Windows-1252.*--encoding"):
+    with pytest.warns(UnicodeWarning, match=r"Assumed Windows-1252.*--encoding"):
         table = kb.read_table(write("größe,y\n1,2\n".encode("cp1252")))
     assert list(table) == ["größe", "y"]
     assert "--encoding" in table.attrs["notes"][-1]
@@ -131,6 +131,95 @@ def test_their_kinds(content, expected, write):
 
 
 @pytest.mark.parametrize(
+    ("content", "names", "n_rows"),
+    [
+        # No row of data is taken for a title, for units or for a footnote.
+        ("d,y,z\n2024-01-01,,\n2024-01-02,1.5,3\n2024-01-03,2.5,4\n", "d,y,z", 3),
+        ("id,y\nA,\nB,1\nC,2\n", "id,y", 3),
+        ("id,y,z\n" + "A,,\n" * 1500 + "B,1,2\n", "id,y,z", 1501),
+        ("y\nNA\n1.5\n2.5\n", "y", 3),
+        ("gram,oxidase\npos,pos\n+,-\n-,-\npos,neg\n", "gram,oxidase", 4),
+        ("colour,name\n#ff0000,red\n#00ff00,green\n", "colour,name", 2),
+        ("plot,y\nPlot 1: north,1\nPlot 2: east,2\nPlot 3: south,\n", "plot,y", 3),
+        ("site,y\nA,1\nB,2\nC,3\nSource pond,\nOutlet,\n", "site,y", 5),
+        ("site,y\nA,1\nB,2\nC,3\n\nD,\n", "site,y", 4),
+        ("name,age\nAnn,31\nBob,25\nMax,40\nDi,22\n", "name,age", 4),
+        (",group\nAnn,a\nBob,b\nCy,a\n", "index,group", 3),
+        # Nor is anything else taken for data.
+        ("site,y\nA,1\nB,2\nC,3\nValues are means of three replicates.,\n", "site,y", 3),
+        ("x,y\n1,2\n3,4\n5,7\nEND\n", "x,y", 3),
+        ("sample,Na\nA,1.5\nB,2.5\nC,3\n", "sample,Na", 3),
+        (",0\n0,1.5\n1,2.5\n2,3.5\n", "index,0", 3),
+        (
+            "Price,Close,Open\nTicker,AB,AB\nDate,,\n2024-01-02,1,2\n2024-01-03,2,3\n",
+            "Date,Close,Open",
+            2,
+        ),
+        (",x,x\n,mean,std\ng,,\na,1,2\nb,2,3\n", "g,x (mean),x (std)", 2),
+        ("x,n,z\ns,1,mm\n1,2,3\n4,5,7\n7,8,8\n", "x,n,z", 3),
+        # The names are from the right row.
+        ("Sample,Steel A\nx,y\n1,2\n3,4\n5,7\n", "x,y", 3),
+        ("Operator,Ann\n\nTime,Load\ns,kN\n1,1.5\n2,3\n3,4.5\n4,6\n", "Time,Load", 4),
+        ("Time,Load\ns,kN\nrun A,run A\n1,2\n3,4\n5,7\n6,8\n", "Time,Load", 4),
+        ("x,y,z\n\ns,mm,kg\n1,2,3\n4,5,7\n7,8,8\n", "x,y,z", 3),
+        ("Roster,2024,\n,,\nname,group,town\nAnn,a,X\nBob,b,Y\n", "name,group,town", 2),
+        ([["", ""], ["", "y"], ["", 1.5], ["", 2.5]], "y", 2),
+        # The separator is the one that fits the header too.
+        ("time,y\n1/13/20 1:05 PM,1.5\n1/14/20 1:05 PM,2.5\n", "time,y", 2),
+        ("time,y\n2024-01-02 01:00:00 +0000,1\n2024-01-03 01:00:00 +0000,2\n", "time,y", 2),
+        ("x y\n1,5 1,25\n2,5 2,25\n3,5 3,25\n", "x,y", 3),
+        ("tags,y\na;b,1\nc;d,2\n", "tags,y", 2),
+        ("species\nQuercus robur\nPinus nigra\nAcer rubrum\n", "species", 3),
+        ("time\n2024-01-01 10:00:00\n2024-01-01 11:00:00\n", "time", 2),
+        ('id,address\n1,"1 High St,\nLeeds, UK"\n2,x\n3,y\n', "id,address", 3),
+        ("n,k,y\n" + '1,"line one\nline two of it",1.5\n' * 2000, "n,k,y", 2000),
+        ("@relation r\n@attribute a real\n@attribute n {1,more}\n@data\n1\tmore\n2\t1\n", "a,n", 2),
+    ],
+    ids=lambda value: repr(value)[:40],
+)
+def test_the_whole_table_and_nothing_else(content, names, n_rows, write):
+    table = kb.read_table(write(content))
+    assert (",".join(table), len(table)) == (names, n_rows)
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        ("id,conc\nA,<0.1\nB,1.5\nC,2.5\nD,3.5\n", "line 2, column 'conc'"),
+        ("id,conc\nA,nd\nB,1.5\nC,2.5\nD,3.5\n", "line 2, column 'conc'"),
+        ("id,y,z\nA,1\nB,1,2\nC,2,3\nD,3,4\n", "line 2 does not fit"),
+        ("site,y\nLeeds, UK,1\nB,1\nC,2\nD,3\n", "line 2 does not fit"),
+        ("site,y,z\nA,1,2\nB,2,3\nC,3,4\nsite 4\n", "line 5 does not fit"),
+        ("id,y,note\nA,1,\nB,2,\nC,3,\nD,n.d.,lost: tube broke\n", "line 5, column 'y'"),
+        ("d,y\n2024-01-05,1\n2024-01-02,2\n2023,3\n", "line 4, column 'd'"),
+        ("tag,group\na,b\n#c,d\ne,f\n", "line 3 starts with #"),
+        ("x,y\n1,2\n3,4\n5,7\n6,8\n\nname,town\nAnn,Oslo\n", "line 7"),
+        ("Country,2019,2020\nA,1.5,2.5\nB,3.5,4.5\n", "line 1.*may be a header"),
+        ("k,y\na,2\nb,3\nTotal (all sites),5\n", "line 4 looks like a summary"),
+    ],
+)
+def test_a_doubtful_row_is_named_and_never_dropped(content, problem, write):
+    with pytest.raises(ValueError, match=problem):
+        kb.read_table(write(content))
+
+
+def test_years_under_a_title_or_a_merged_header(write):
+    merged = write(",Men,,Women,\nregion,2019,2020,2019,2020\nA,1.5,2.5,3.5,4.5\nB,1,2,7,4\n")
+    with pytest.raises(ValueError, match=r"line 2.*--header"):
+        kb.read_table(merged)
+    assert kb.read_table(merged, header=True)["Women 2019"].tolist() == [3.5, 7]
+    titled = write('"Data Source","WDI",\n\n"Name","Code","2019","2020"\nA,a,1.5,2\nB,b,3,9\n')
+    assert kb.read_table(titled, header=True)["2020"].tolist() == [2, 9]
+
+
+def test_cells_that_resemble_others(write):
+    path = write("d,season,element\n2024-01-01,2001-02,Na\n9999-12-31,2002-03,K\n")
+    table = kb.read_table(path, missing="9999-12-31")
+    assert table["d"].isna().tolist() == [False, True]
+    assert table[["season", "element"]].loc[0].tolist() == ["2001-02", "Na"]
+
+
+@pytest.mark.parametrize(
     "cell",
     ["x" * 200_000, '"' + "a, b c\n".ljust(40, "d")[:-1].replace("\n", " ") * 5000 + '"'],
     ids=["word", "prose"],
@@ -153,6 +242,10 @@ def test_parquet(tmp_path):
     assert table["day"].tolist() == list(days)
     assert_array_equal(table[["n", "price"]], [[1, 1.5], [np.nan, 2.25], [np.nan, np.nan]])
     assert table["k"].fillna("").tolist() == ["a", "", "b"]
+    pd.DataFrame({"id": [2**60 + 1], "parts": [[1, 2]]}).to_parquet(path)
+    with pytest.raises(ValueError, match=r"'parts'.*--drop"):
+        kb.read_table(path)
+    assert kb.read_table(path, text="id", drop="parts")["id"][0] == str(2**60 + 1)
     path.write_text("x,y\n1,2\n")
     with pytest.raises(ValueError, match="not a Parquet file"):
         kb.read_table(path)
@@ -244,7 +337,13 @@ SUGGESTIONS = [
     ("street,y\n3 Main,1\n12 Oak,2\n", {"--text": "street"}),
     ("400,410,y\n1,2,3\n4,5,6\n", {"--header": "", "--skip": "1", "--no-header": "--missing y"}),
     ("land,1990,1991,1992\nA,5,3,8\nB,1,9,2\n", {"--header": "", "--no-header": "", "--skip": "1"}),
-    ("Year,2020\nname,mass\na,1\nb,2\nc,4\nd,3\n", {"--skip": "1"}),
+    (
+        "Year,2020\nname,mass\na,1\nb,2\nc,4\nd,3\n",
+        {"--skip": "1", "--missing": "mass", "--text": "2", "--drop": "2"},
+    ),
+    ("Gain,2\n" * 30 + "x,y,z\n1,2,3\n3,4,6\n", {"--skip": "30"}),
+    ("y\n1,5\n2,5\n3,25\n", {"--decimal": ","}),
+    ("t,y\n2024-02-28,1\n2024-02-30,2\n", {"--text": "t"}),
     ("year,a\n1990,1,2\n1991,3,4\n", {"--no-header": ""}),
     ("x,y\n1,2\n".encode("utf-16-le"), {"--encoding": "utf-16-le"}),
     ((INPUTS / "shift_jis.csv").read_bytes(), {"--encoding": "shift_jis"}),

@@ -36,13 +36,13 @@ class BlockParser:
         self, dialect: Dialect, width: int, plain: dict[int, str], decimal: str | None
     ) -> None:
         self._dialect, self._width = dialect, width
-        self._numeric, self._dated, self._text = (
-            [c for c in range(width) if plain.get(c) == kind] for kind in ("number", "date", None)
-        )
+        self._numeric = sorted(c for c in plain if plain[c] == "number")
+        self._dated = sorted(c for c in plain if plain[c] != "number")
+        self._text = [c for c in range(width) if c not in plain]
         self._options: dict[str, Any] = _EXACT | {
             "dtype": dict.fromkeys(self._text, object) or None,
             "parse_dates": self._dated,
-            "date_format": "ISO8601",
+            "date_format": {c: plain[c] for c in self._dated},
             "na_values": MISSING_SPELLINGS if plain else (),
             # With a mark that no file has, a column that holds any mark stays text.
             "decimal": decimal or "\x01",

@@ -12,17 +12,23 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from kernelbench.data.dates import COMPACT_DATE, dates_in_one_format, is_date, read_dates
+from kernelbench.data.dates import (
+    COMPACT_DATE,
+    are_seasons,
+    dates_in_one_format,
+    is_date,
+    read_dates,
+)
 from kernelbench.data.grid import TableError
 from kernelbench.data.numbers import BadCellError, is_number, number_kind, read_numbers
 
 _MISSING = {"", "na", "n/a", "nan", "null", "?", "#n/a"}
-#: The same in every mixture of cases, so that cells can be looked up in bulk.
+#: The same in every mixture of cases, so that cells can be looked up in bulk. Na is sodium.
 MISSING_SPELLINGS = {
     "".join(letters)
     for mark in _MISSING
     for letters in product(*zip(mark, mark.upper(), strict=True))
-}
+} - {"Na"}
 #: Missing among numbers or dates, though they could be categories in text.
 _MISSING_VALUE = _MISSING | {
     *("-", "--", "–", "—", ".", "none", "missing", "n.a.", "nat", "<na>"),
@@ -30,10 +36,11 @@ _MISSING_VALUE = _MISSING | {
 }
 #: So many cells, spread over a long column, show what it is meant to hold.
 _GLANCE = 1000
+_ASCII = str.maketrans("−’", "-'")
 
 
 def _plain(cell: str) -> str:
-    return cell if cell.isascii() else unicodedata.normalize("NFKC", cell).replace("−", "-")
+    return cell if cell.isascii() else unicodedata.normalize("NFKC", cell).translate(_ASCII)
 
 
 @lru_cache(2**14)  # The rows at the top of a table are looked at several times.
@@ -163,6 +170,8 @@ class Column:
             return dates
         counts = np.bincount(self._distinct[0] + 1, minlength=len(is_present) + 1)[1:][is_present]
         if 2 * sum(map(is_date, glance)) > len(glance):
+            if are_seasons(present):
+                return None
             is_dates = self._holds("date", present, counts, list(map(is_date, present)))
             return read_dates(present, conventions.dayfirst) if is_dates else None
         is_numbers = self._holds("number", present, counts, list(map(is_number, present)))

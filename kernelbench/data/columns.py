@@ -4,14 +4,15 @@ import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import pandas as pd
 
 from kernelbench.data.cells import CellError, Column, Conventions, is_value
 from kernelbench.data.grid import Body, Grid, TableError
-from kernelbench.data.header import column_names
 from kernelbench.data.layout import Layout, find_layout
+from kernelbench.data.names import column_names
 from kernelbench.data.numbers import decimal_mark
 
 
@@ -52,6 +53,15 @@ def read_columns(
 ) -> tuple[pd.DataFrame, list[str], list[str]]:
     """The table, the names of all the file's columns, and the notes."""
     layout = find_layout(grid, header, conventions)
+    try:
+        return _read(grid, layout, conventions, choice)
+    except TableError as error:
+        raise TableError(f"{error}{_later_header(grid, layout)}") from None
+
+
+def _read(
+    grid: Grid, layout: Layout, conventions: Conventions, choice: Choice
+) -> tuple[pd.DataFrame, list[str], list[str]]:
     decimal = conventions.decimal or decimal_mark(grid.written_cells(layout.span))
     plain = {} if choice.as_written else layout.plain
     body = grid.body(layout.span, plain, decimal)
@@ -74,7 +84,7 @@ def read_columns(
         except CellError as refusal:
             refusals.append(refusal)
     if refusals:
-        raise _explained(min(refusals, key=lambda refusal: refusal.line), grid)
+        raise min(refusals, key=lambda refusal: refusal.line)
 
     marks = ", with decimal commas" if conventions.decimal == "," else ""
     notes = [f"Read as {grid.describe()}{marks}.", *layout.notes]
@@ -101,12 +111,16 @@ def _late_decimal(grid: Grid, columns: list[Column]) -> str | None:
     return decimal_mark(cells) or ("." if grid.favours_points and not has_commas else None)
 
 
-def _explained(refusal: CellError, grid: Grid) -> TableError:
-    """A row of words near the top is likely to be the header, below a preamble with numbers."""
-    for row in grid.top:
-        if row.line == refusal.line and not any(map(is_value, row.cells)) and all(row.cells):
-            return TableError(
-                f"line {row.line} looks like a header, but lines above it look like data; "
-                f"if they are not, use --skip {row.line - 1}"
+def _later_header(grid: Grid, layout: Layout) -> str:
+    """Advice, if what was taken for data may be a preamble with numbers in it."""
+    rows = [row for row in grid.top if row.line >= layout.span.first.line]
+    for row, below in pairwise(rows):
+        is_wordy = len(row.cells) > 1 and all(row.cells) and not any(map(is_value, row.cells))
+        if is_wordy and len(below.cells) == len(row.cells) and any(map(is_value, below.cells)):
+            is_repeat = any(row.cells[0] == head[0] for head in layout.heads)
+            return (
+                ""
+                if is_repeat
+                else f". If line {row.line} is the header, use --skip {row.line - 1}"
             )
-    return refusal
+    return ""

@@ -10,14 +10,16 @@ from pandas.tseries.api import guess_datetime_format
 from kernelbench.data.numbers import BadCellError
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_TIME = r"(?P<time>[ T,]+\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)? ?(?P<zone>z|utc|[-+]\d\d:?\d\d)?)?"
+_TIME = (
+    r"(?P<time>[ T,]+\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)? ?(?P<zone>z|utc|[-+]\d\d(:?\d\d)?)?)?"
+)
 _YEAR = r"(?P<year>\d\d|\d{4})"
 _YEAR_FIRST, _NUMERIC, *_NAMED = (
     re.compile(pattern + _TIME, re.IGNORECASE)
     for pattern in (
         r"\d{4}([-/]\d\d?|([-/.]\d\d?){2})",
         rf"(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark){_YEAR}",
-        rf"(?P<day>\d\d?)[-. ]+(?P<month>{_MONTH})[-, ]+{_YEAR}",
+        rf"(?P<day>\d\d?)[-. ]*(?P<month>{_MONTH})[-, ]*{_YEAR}",
         rf"(?P<month>{_MONTH}) (?P<day>\d\d?),? {_YEAR}",
         rf"(?P<month>{_MONTH})(?:-| (?=\d{{4}})){_YEAR}",
         rf"(?P<year>\d{{4}})[- ](?P<month>{_MONTH})(?:[- ](?P<day>\d\d?))?",
@@ -25,7 +27,7 @@ _YEAR_FIRST, _NUMERIC, *_NAMED = (
         r"q(?P<quarter>[1-4])[-/ ](?P<year>\d{4})",
     )
 )
-ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?")
 COMPACT_DATE = re.compile(r"[12]\d{3}[01]\d[0-3]\d")
 #: A longer column is read in bulk, by a format that reads so many of its cells rightly.
 _CHECKED = 200
@@ -41,6 +43,16 @@ def is_date(cell: str) -> bool:
     if parts and parts.get("mark") == "." and len(parts["year"]) == 2:
         return int(parts["first"]) > 0 and 0 < int(parts["second"]) <= 12  # 18.00.00 is a time.
     return parts is not None
+
+
+def are_seasons(cells: list[str]) -> bool:
+    """Such as 2001-02 and 2002-03, which are not February and March."""
+    found = (re.fullmatch(r"\d\d(\d\d)[-/](\d\d)", cell) for cell in cells)
+    return len(cells) > 1 and all(pair and int(pair[2]) == int(pair[1]) + 1 for pair in found)
+
+
+def iso_format(cell: str) -> str | None:
+    return guess_datetime_format(cell) if _ISO.fullmatch(cell) else None
 
 
 def read_dates(cells: list[str], dayfirst: bool | None) -> pd.DatetimeIndex:
@@ -67,7 +79,9 @@ def read_dates(cells: list[str], dayfirst: bool | None) -> pd.DatetimeIndex:
     zoned = any(parts.get("zone") for parts in found.values())
     dates = pd.to_datetime(spelled, format="mixed", utc=zoned, errors="coerce")
     if dates.hasnans:
-        raise BadCellError(cells[dates.isna().argmax()], "is not a date of the calendar")
+        raise BadCellError(
+            cells[dates.isna().argmax()], "is not a date of the calendar; correct it, or use --text"
+        )
     return dates
 
 
@@ -75,6 +89,8 @@ def dates_in_one_format(cells: list[str], dayfirst: bool | None) -> pd.DatetimeI
     """The quick way for many cells. None leaves them, and any error, to ``read_dates``."""
     some = cells[:: len(cells) // _CHECKED + 1]
     if len(cells) <= _CHECKED or not all(map(is_date, some)):
+        return None
+    if min(map(len, cells)) < min(map(len, some)):  # pandas would fill in a date such as "2023".
         return None
     with suppress(ValueError), warnings.catch_warnings(action="ignore"):
         expected = read_dates(some, dayfirst)

@@ -2,18 +2,22 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
-import clevercsv
+from kernelbench.data.cells import is_value
+from kernelbench.data.dates import is_date
+from kernelbench.data.grid import TableError
 
-SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
-#: Two numbers with spaces between them, where the second is not a group of thousands.
-_ALIGNED = re.compile(r"\s*[-+]?[\d.]+([eE][-+]?\d+)?( {2,}| (?!\d{3}\b))[-+\d.?N][^,;|]*$")
-#: "#N/A", "#1" and a column named "#" are cells.
-_CELL_WITH_HASH = re.compile(r"#([,;\t|\d]|[A-Z/0]+[!?,;\t])")
-#: Detection is slow, and learns nothing more from a longer text.
-_DETECTED_LINES, _DETECTED_CHARACTERS = 12, 20_000
+#: Of two that fit as well, the earlier is the less likely to lie inside a cell.
+SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+#: "#N/A", "#1", the colour "#ff0000" and a column named "#" are cells.
+_CELL_WITH_HASH = re.compile(r"#([,;\t|\d]|[A-Z/0]+[!?,;\t]|[a-fA-F][a-fA-F\d]{5}[,;\t|])")
+_TYPICAL_ROWS, _TYPICAL_CELLS = 12, 50
+#: For a file of one column, whose cells may hold commas or spaces.
+_ABSENT = ";"
 
 
 @dataclass(frozen=True)
@@ -41,22 +45,62 @@ class Dialect:
         return line.replace("\t", " ").strip() + "\n" if self.separator == " " else line
 
 
-def detect_separator(lines: list[str]) -> str:
-    # Titles are at the start, so the lines after the first third are what counts.
-    typical = lines[len(lines) // 3 :][:_DETECTED_LINES]
-    if all(_ALIGNED.match(line) for line in typical):
-        return " "
-    if len({line.count("\t") for line in typical}) == 1 and "\t" in typical[0]:
-        return "\t"
-    # A spreadsheet that expected commas pads each line of a semicolon file with them.
-    unpadded = [line.rstrip(",\n") + "\n" for line in typical]
-    if any(line.endswith(",\n") for line in typical) and _detected(unpadded) == ";":
-        return ";"
-    return _detected(typical)
+class _Fit(NamedTuple):
+    """How well a separator splits a file's first lines."""
+
+    #: The share of the typical rows that have the commonest width, unless that is 1.
+    regularity: float
+    #: How many rows lie above the run of that width, and the width of the last of them.
+    n_above: int
+    width_above: int
+    #: The share of the typical cells that are numbers or dates.
+    values: float
 
 
-def _detected(lines: list[str]) -> str:
-    while len(lines) > 2 and sum(map(len, lines)) > _DETECTED_CHARACTERS:
-        lines = sorted(lines, key=len)[:-1]
-    dialect = clevercsv.Detector().detect("".join(lines), delimiters=list(SEPARATORS))
-    return dialect.delimiter if dialect and dialect.delimiter in SEPARATORS else ","
+def detect_separator(lines: list[str], decimal: str | None, quote: str = '"') -> str:
+    """The one that gives rows of one width, up to and with the header. ``lines`` are not blank."""
+    fits = {each: _fit(lines, Dialect(each, quote)) for each in SEPARATORS if lines}
+    spaces = fits.pop(" ", None)
+    if spaces is None:
+        return ","
+    regular = [each for each, fit in fits.items() if fit.regularity >= 0.5]
+    best = min(regular, key=lambda s: (fits[s].regularity < 0.75, fits[s].n_above), default=" ")
+    if spaces.regularity >= 0.5 and (best == " " or spaces.values > fits[best].values):
+        if best == " " or spaces.n_above <= fits[best].n_above or not fits[best].values:
+            best = " "
+    elif best == " ":
+        return max(",;\t|", key="".join(lines).count)
+
+    typical = [line.strip() for line in _typical(lines)]
+    is_under_one_name = fits.get(best, spaces).width_above == 1
+    if best == " " and all(map(is_date, typical)):
+        return ","
+    if best == " " and is_under_one_name and (all(map(is_value, typical)) or not spaces.values):
+        return _ABSENT
+    may_be_one = decimal == "," or (is_under_one_name and decimal is None)
+    if best == "," and may_be_one and all(map(is_value, typical)):
+        if decimal is None:
+            raise TableError(
+                f"{typical[0]!r} may be one number or two; use --decimal with a comma for one, "
+                "or with a point for two"
+            )
+        return _ABSENT
+    return best
+
+
+def _typical(rows: list) -> list:
+    """Titles are at the start, so the rows after the first third are what counts."""
+    return rows[max(len(rows) // 3, len(rows) > 1) :][:_TYPICAL_ROWS]
+
+
+def _fit(lines: list[str], dialect: Dialect) -> _Fit:
+    remaining = iter(lines)
+    rows = [dialect.split(line, remaining)[0] for line in remaining]
+    typical, widths = _typical(rows), list(map(len, rows))
+    width, count = Counter(map(len, typical)).most_common(1)[0]
+    start = widths.index(width, rows.index(typical[0]))
+    while start and widths[start - 1] == width:
+        start -= 1
+    cells = [cell for row in typical for cell in row[:_TYPICAL_CELLS] if cell]
+    values = sum(map(is_value, cells)) / max(len(cells), 1)
+    return _Fit(count / len(typical) * (width > 1), start, start and widths[start - 1], values)

@@ -7,7 +7,6 @@ from pathlib import Path
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from kernelbench.data.dialect import Dialect
 from kernelbench.data.grid import TableError
 from kernelbench.data.text_grid import TextGrid
 
@@ -18,8 +17,9 @@ _LIBSVM = re.compile(
 )
 _ARFF = re.compile(rb"\s*(?:%[^\n]*\n\s*)*@relation\b", re.IGNORECASE)
 _ARFF_DATA = re.compile(rb"^[ \t]*@data\b.*", re.IGNORECASE | re.MULTILINE)
-_ARFF_NAME = re.compile(
-    rb"""^[ \t]*@attribute\s+(?:'(.*?)'|"(.*?)"|([^\s{]+))""", re.IGNORECASE | re.MULTILINE
+_ARFF_ATTRIBUTE = re.compile(
+    rb"""^[ \t]*@attribute\s+(?:'(.*?)'|"(.*?)"|([^\s{]+))\s*(\{|string)?""",
+    re.IGNORECASE | re.MULTILINE,
 )
 
 
@@ -55,10 +55,10 @@ def parquet_table(path: Path) -> pd.DataFrame:
         raise TableError("it is empty")
     has_labels = any(table.index.names) or table.index.dtype.kind not in "iu"
     table = table.reset_index(drop=not has_labels)
-    return pd.DataFrame({str(name): _plain(name, column) for name, column in table.items()})
+    return table.rename(columns=str)
 
 
-def _plain(name: object, column: pd.Series) -> pd.Series:
+def plain(name: str, column: pd.Series) -> pd.Series:
     """As float64, dates or text, which are what every other format gives."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
@@ -73,25 +73,32 @@ def _plain(name: object, column: pd.Series) -> pd.Series:
             return column.dt.total_seconds()
         case "string" | "boolean" | "time":
             return column.astype(object).map(str, na_action="ignore")
-    raise TableError(f"its column {name!r} holds neither numbers, dates nor text")
+    raise TableError(f"its column {name!r} holds neither numbers, dates nor text; use --drop")
 
 
 def is_arff(content: bytes) -> bool:
     return bool(_ARFF.match(content))
 
 
-def arff_grid(content: bytes) -> TextGrid:
-    """Its @data line is replaced by a header, so that the other lines keep their numbers."""
+def arff_grid(content: bytes) -> tuple[TextGrid, list[str]]:
+    """With the columns that are declared as text.
+
+    The @data line is replaced by a header, so that the other lines keep their numbers.
+    """
     if not (data := _ARFF_DATA.search(content)):
         raise TableError("it starts as ARFF, but has no @data line")
     declarations, rows = content[: data.start()], content[data.end() :]
     if re.search(rb"\n[ \t]*\{", rows):
         raise TableError("it is sparse ARFF; save it as dense ARFF or as LIBSVM text")
     quote = b'"' if b'"' in rows and b"'" not in rows else b"'"
-    names = (b"".join(spellings) for spellings in _ARFF_NAME.findall(declarations))
-    header = b",".join(quote + name.replace(quote, 2 * quote) + quote for name in names)
-    dialect = Dialect(",", quote.decode(), comment="%")
-    return TextGrid(declarations + header + rows, declarations.count(b"\n"), dialect)
+    attributes = _ARFF_ATTRIBUTE.findall(declarations)
+    names = [b"".join(spellings).replace(quote, 2 * quote) for *spellings, _ in attributes]
+    first_row = re.search(rb"(?m)^[^%\s].*", rows)
+    separator = next((mark for mark in (b",", b"\t") if first_row and mark in first_row[0]), b" ")
+    header = separator.join(quote + name + quote for name in names)
+    content = declarations + header + rows.replace(b"\\" + quote, 2 * quote)
+    grid = TextGrid(content, declarations.count(b"\n"), ".", quote.decode(), comment="%")
+    return grid, [str(c + 1) for c, attribute in enumerate(attributes) if attribute[-1]]
 
 
 def _refuse_if_large(n_rows: int, n_columns: int, advice: str) -> None:

@@ -57,7 +57,7 @@ class Grid(Protocol):
         """How the file was read, in words."""
 
     def body(self, span: Span, plain: dict[int, str], decimal: str | None) -> Body:
-        """A ``plain`` column comes as its kind, "number" or "date", if every cell is one."""
+        """``plain`` gives "number" or a date format. Such a column is parsed if its cells fit."""
 
     def written_cells(self, span: Span) -> list[str]:
         """Those of the top rows' cells that show how the writer spelled numbers."""
@@ -84,5 +84,5 @@ def sample(rows: Iterable[Row]) -> list[Row]:
 
 
 def is_blank(cells: list[str]) -> bool:
-    """Empty, or a line of dashes as under a header. One dash alone is a missing value."""
-    return not "".join(cells).strip("-=_*:+` ") and cells != ["-"]
+    """Empty, or a rule as under a header. One or two dashes are a value, or a missing one."""
+    return not any(cells) or (not "".join(cells).strip("-=_*:+` ") and max(map(len, cells)) > 2)

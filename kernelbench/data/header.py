@@ -1,12 +1,26 @@
-"""The top of a table: which rows are titles, which are names, and where the data start."""
+"""The top of a table: which rows are titles, which are names, and where the data start.
 
-from collections import Counter
+A row that fits the table and lies below its names is data, unless it plainly gives their units.
+"""
+
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from kernelbench.data.cells import Conventions, kind_of
 from kernelbench.data.grid import Row, TableError
+
+_UNIT = re.compile(
+    r"""[(\[].*[)\]] | .*[%°/^²³$€£].* | [kcmµμunMGh]?(m|g|s|l|L|Hz|Pa|N|J|W|V|A|mol|M|bar|Wh)[23]?
+    | K | C | h | d | dB | pp[mb] | ha | ft | in | lbs? | rpm | USD | EUR | GBP
+    | (?i:deg.* | pct | percent | units? | counts? | (sec|second|min|minute|hr|hour|day|year)s?)""",
+    re.VERBOSE,
+)
+#: Such as "<0.1" or "~5": a value with a flaw, and no name.
+_FLAWED = re.compile(r"[<>≤≥~?]=? ?[-.\d]|[-.,\d]+[*+?]")
+_YEARS = range(1800, 2101)
 
 
 @dataclass(frozen=True)
@@ -22,16 +36,17 @@ class Shape:
     """What the body's rows look like."""
 
     width: int
-    #: The columns that hold numbers or dates, with the kinds of cell that belong in each.
+    #: The columns that are in use, and for those of numbers or dates, the kinds of their cells.
+    used: set[int]
     kinds: dict[int, set[str]]
     conventions: Conventions
 
     def tally(self, row: Row) -> tuple[int, list[str]]:
         """How many values the row has in those columns, and the words that it has there."""
+        cells = {c: row.cells[c] for c in self.kinds if c < len(row.cells)}
+        # Among numbers "Na" is a gap, but above them it is sodium.
         present = {
-            c: row.cells[c]
-            for c in self.kinds
-            if c < len(row.cells) and not self.conventions.is_missing(row.cells[c])
+            c: s for c, s in cells.items() if s == "Na" or not self.conventions.is_missing(s)
         }
         words = [cell for c, cell in present.items() if kind_of(cell) not in self.kinds[c]]
         return len(present) - len(words), words
@@ -39,27 +54,22 @@ class Shape:
     def is_clean(self, row: Row) -> bool:
         """Whether it is data beyond doubt."""
         values, words = self.tally(row)
-        return values > 0 and not words and len(row.cells) >= self.width
-
-    def starts_data(self, row: Row) -> bool:
-        """A row that fits badly starts the data too, and is then refused by its line."""
-        filled = sum(map(bool, row.cells))
-        if not self.kinds:
-            return len(row.cells) >= self.width and filled > self.width / 2
-        values, words = self.tally(row)
-        if len(row.cells) < self.width or filled < 2 <= self.width - 1:
-            return values > max(len(words), 1)
-        if any(row.cells[self.width :]):
-            return values > len(words)
-        return values > 0 if values or words else any(row.cells[1:])
+        is_lone = sum(map(bool, row.cells)) == 1 and len(self.used) > 2
+        return values > 0 and not words and not is_lone and len(row.cells) >= self.width
 
     def could_name(self, row: Row) -> bool:
         filled = sum(map(bool, row.cells))
-        enough = filled >= min(2, self.width) and filled >= (self.width - 1) / 3
-        return enough and not any(row.cells[self.width :])
+        least = min(2, len(self.used)) - (row.cells[0] == "" and len(self.used) == self.width)
+        is_enough = filled >= max(least, (len(self.used) - 1) / 3)
+        fits = len(row.cells) >= self.width - 1 or row.cells[0] == "" or filled > 2
+        values, words = self.tally(row)
+        is_wordy = len(words) > values and not any(map(_FLAWED.match, words))
+        return (
+            is_enough and fits and not any(row.cells[self.width :]) and (is_wordy or not self.kinds)
+        )
 
-    def is_all_names(self, row: Row) -> bool:
-        return self.could_name(row) and len(self.tally(row)[1]) == len(self.kinds) > 0
+    def is_full(self, row: Row) -> bool:
+        return all(c < len(row.cells) and row.cells[c] for c in self.used)
 
     def with_whole_names(self, row: Row) -> Row:
         has_phrases = row.phrases and len(row.phrases) == self.width != len(row.cells)
@@ -67,81 +77,125 @@ class Shape:
 
 
 def find_top(rows: list[Row], shape: Shape, header: bool | None, comment: Row | None) -> Top:
-    clean = next((i for i, row in enumerate(rows) if shape.is_clean(row)), 0)
+    if not shape.kinds:
+        return _top_of_text(rows, shape, header)
+    clean = next((i for i, row in enumerate(rows) if shape.is_clean(row)), len(rows))
     rows = [*map(shape.with_whole_names, rows[:clean]), *rows[clean:]]
-    # Whatever stands above a full row of names is a preamble, even if it has numbers in it.
-    names = next((i for i in range(clean) if shape.is_all_names(rows[i])), 0)
-    start = next((i for i in range(names, len(rows)) if shape.starts_data(rows[i])), len(rows))
-    # Names and their units are the last rows above the data.
-    heads = [row for row in rows[:start] if shape.could_name(row)]
-    heads = heads[-1:] if len(heads) > 2 and shape.width == 2 else heads[-3:]
-    heads = [row for row in heads if heads[-1].line - row.line < len(heads)]
-    heads = [row for row in heads if row is heads[-1] or "number" not in map(kind_of, row.cells)]
-    if not heads and start < len(rows) and _names_columns(rows[start : start + 2], shape, header):
-        heads, start = [rows[start]], start + 1
+    heads = _heads(rows[:clean], shape)
+    start = _start_of_data(rows, heads, clean, shape)
+    if len(heads) > 1 and start < clean and _names_the_index(rows[start], heads, shape):
+        heads = [heads[0]._replace(cells=[rows[start].cells[0], *heads[0].cells[1:]]), *heads[1:]]
+        start += 1
+    is_open = not (heads and shape.is_full(heads[0]))
+    if (
+        is_open
+        and start < len(rows)
+        and _names_columns(rows[start : start + 6], heads, shape, header)
+    ):
+        heads = [*(row for row in heads[-1:] if row.line == rows[start].line - 1), rows[start]]
+        start += 1
     if not heads and comment:
         comment = shape.with_whole_names(comment)
-        heads = (
-            [comment] if len(comment.cells) == shape.width and not shape.tally(comment)[0] else []
-        )
+        is_header = len(comment.cells) == shape.width and not shape.tally(comment)[0]
+        heads = [comment] if is_header else []
     heads = [] if header is False else heads
-    return Top(heads, [row for row in rows[:start] if row not in heads], start)
+    lines = {row.line for row in heads}
+    return Top(heads, [row for row in rows[:start] if row.line not in lines], start)
 
 
-def _names_columns(rows: list[Row], shape: Shape, header: bool | None) -> bool:
-    """Whether the first of two rows is a header, though it has numbers."""
-    if header is not None or not shape.kinds:
-        return header is not False
-    filled = [cell for cell in rows[0].cells if cell]
-    if len(filled) > 2 and filled == [str(number) for number in range(len(filled))]:
+def _top_of_text(rows: list[Row], shape: Shape, header: bool | None) -> Top:
+    """With no numbers to go by, the first row that spans the table is the header."""
+
+    def spans(row: Row) -> bool:
+        named = [c for c, cell in enumerate(row.cells) if cell and kind_of(cell) != "number"]
+        return shape.is_full(row) or len(named) >= len(shape.used - {0}) + (0 in named)
+
+    start = next((i for i, row in enumerate(rows[:20]) if spans(row)), 0)
+    heads = [] if header is False else [rows[start]]
+    return Top(heads, rows[:start], start + len(heads))
+
+
+def _heads(above: list[Row], shape: Shape) -> list[Row]:
+    """The last run of rows that could hold names, less any title at its top or data at its end."""
+    run: list[Row] = []
+    for before, row in zip([None, *above], above, strict=False):
+        if shape.could_name(row):
+            follows = bool(run) and run[-1] is before
+            is_close = follows and (row.start == run[-1].stop or _gives_units(row, shape, all))
+            run = [*run, row] if is_close else [row]
+    while len(run) > 1 and "number" in map(kind_of, run[0].cells):
+        del run[0]
+    while len(run) > 1 and shape.is_full(run[-2]) and _is_flawed_data(run[-1], shape):
+        del run[-1]
+    if shape.width != 2:
+        return run
+    # Settings such as "Operator,Ann" are as wide as a table of two columns.
+    named = [i for i, row in enumerate(run) if _could_name_two(row, shape)]
+    return run[max(named, default=0) :]
+
+
+def _could_name_two(row: Row, shape: Shape) -> bool:
+    return len(set(row.cells) - {""}) == 2 and not _gives_units(row, shape, any)
+
+
+def _gives_units(row: Row, shape: Shape, how_many: Callable[[Iterable], bool]) -> bool:
+    return how_many(map(_UNIT.fullmatch, shape.tally(row)[1]))
+
+
+def _is_flawed_data(row: Row, shape: Shape) -> bool:
+    """A label, and then one word such as "nd" wherever there should be values."""
+    labels = [row.cells[c] for c in shape.used - shape.kinds.keys() if c < len(row.cells)]
+    is_one_word = len(set(shape.tally(row)[1])) == 1
+    return bool(labels) and all(labels) and is_one_word and not _gives_units(row, shape, any)
+
+
+def _start_of_data(rows: list[Row], heads: list[Row], clean: int, shape: Shape) -> int:
+    """A row that fits badly starts the data too, and is then refused by its line."""
+    for i in range(rows.index(heads[-1]) + 1 if heads else 0, clean):
+        cells, (values, words) = rows[i].cells, shape.tally(rows[i])
+        if heads:
+            is_marker = len(cells) == 1 < shape.width and not values  # Such as "[Data]".
+            lacks_units = "-" in cells and set(cells) <= {"-", ""}
+            if not (is_marker or lacks_units):
+                return i
+        elif shape.is_full(rows[i]) if len(cells) == shape.width else values > max(len(words), 1):
+            return i
+    return clean
+
+
+def _names_the_index(row: Row, heads: list[Row], shape: Shape) -> bool:
+    """pandas gives that name a row of its own, below a header of several rows."""
+    is_unnamed = not any(head.cells[0] for head in heads)
+    return not any(row.cells[1:]) and (is_unnamed or bool(shape.tally(row)[1]))
+
+
+def _names_columns(rows: list[Row], heads: list[Row], shape: Shape, header: bool | None) -> bool:
+    """Whether the first of these rows is a header, though it has numbers."""
+    first, *others = rows
+    counts = first.cells[first.cells[0] == "" :]  # pandas numbers columns that have no names.
+    is_count = counts == [str(number) for number in range(len(counts))]
+    if is_count and (len(counts) > 2 or not first.cells[0]) and header is not False and not heads:
         return True
-    words = shape.tally(rows[0])[1]
-    if words or (
-        _rises_evenly(rows[0]) and not _rises_evenly(rows[-1]) and len(shape.kinds) < shape.width
-    ):
-        sign = f"{words[0]!r} among numbers" if words else "evenly rising numbers"
+    has_labels = len(shape.kinds) < len(shape.used)
+    scale = _scale(first, shape) if has_labels else None
+    rises = scale is not None and any(_scale(row, shape) != scale for row in others)
+    if header is not None:
+        return header and (rises or not heads)
+    words = [] if heads else shape.tally(first)[1]
+    if words or rises:
+        sign = f"{words[0]!r} among numbers" if words else "numbers like years or wavelengths"
         raise TableError(
-            f"line {rows[0].line} has {sign}, so it may be a header, data or a title; say which "
-            f"with --header, --no-header or --skip {rows[0].line}"
+            f"line {first.line} has {sign}, so it may be a header, data or a title; say which "
+            f"with --header, --no-header or --skip {first.line}"
         )
     return False
 
 
-def _rises_evenly(row: Row) -> bool:
-    """As years or wavelengths do."""
-    steps = np.diff([int(cell) for cell in row.cells if cell.isdecimal()])
-    return len(steps) >= 2 and steps[0] > 0 and (steps == steps[0]).all()
-
-
-def column_names(heads: list[list[str]], width: int) -> list[str]:
-    """From the fullest header row. The next fills its gaps, and tells its repeated names apart."""
-    tidy = [[" ".join(cell.split()) for cell in head] for head in heads]
-    if len(tidy) > 1 and (joined := _joined(*tidy[:2])):
-        tidy[:2] = [joined]
-    tidy.sort(key=lambda head: -len(set(head) - {""}))
-    main, other, *_ = [*tidy, [""] * width, [""] * width]
-    counts = Counter(main)
-    names: dict[str, None] = {}
-    copies: Counter[str] = Counter()
-    for column, (name, extra) in enumerate(zip(main, other, strict=True)):
-        if name and extra and counts[name] > 1:
-            name = f"{name} ({extra})"
-        unnamed = "index" if heads and not column else f"column {column + 1}"
-        stem = name = name or extra or unnamed
-        while name in names:
-            copies[stem] += 1
-            name = f"{stem} ({copies[stem] + 1})"
-        names[name] = None
-    return list(names)
-
-
-def _joined(upper: list[str], lower: list[str]) -> list[str] | None:
-    """The names, if the two rows are parts of them and not names over their units."""
-    pairs = [pair for pair in zip(upper, lower, strict=True) if any(pair)]
-    counts = Counter(lower)
-    if any(not above and counts[below] > 1 for above, below in pairs):
-        left = ""  # A merged cell leaves blanks over the rest of the columns that it spans.
-        upper = [left := own or left for own in upper]
-    elif not (all(lower) and not upper[0] and all(upper[1:]) and len(counts) == len(lower)):
-        return None
-    return [f"{above} {below}".strip() for above, below in zip(upper, lower, strict=True)]
+def _scale(row: Row, shape: Shape) -> str | None:
+    """Whether its numbers are "years", or rise "evenly" as wavelengths do."""
+    cells = (row.cells[c] for c in shape.kinds if c < len(row.cells))
+    numbers = [float(cell) for cell in cells if re.fullmatch(r"\d+(\.\d+)?", cell)]
+    if len(numbers) == len(shape.kinds) > 1 and all(number in _YEARS for number in numbers):
+        return "years"
+    steps = np.diff(numbers)
+    return "evenly" if len(steps) > 1 and steps[0] > 0 and np.allclose(steps, steps[0]) else None

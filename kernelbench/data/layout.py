@@ -5,14 +5,16 @@ from collections import Counter
 from dataclasses import dataclass
 
 from kernelbench.data.cells import Conventions, is_value, kind_of
-from kernelbench.data.dates import ISO_DATE
+from kernelbench.data.dates import is_date, iso_format
 from kernelbench.data.grid import Grid, Row, Span, TableError
 from kernelbench.data.header import Shape, find_top
 
 _SUMMARY = re.compile(
-    r"(grand |sub)?(totals?|sum|mean|average|median|sd|std\.?( ?dev\.?)?|min|max):?", re.IGNORECASE
+    r"(?i)(grand |sub)?(totals?( \(.*\))?|sum|summe|gesamt|mean|average|median|std\.?( ?dev\.?)?):?"
 )
-_NOTE = re.compile(r"(?i:sources?|notes?)\b|[*†‡©]|.*\w: \S")
+#: Alone, these may be a state or a name.
+_FURTHER_SUMMARY = re.compile(r"(?i)(sd|min|max):?")
+_NOTE = re.compile(r"(?i)(data )?(sources?|notes?) ?\d*[:.]|[*†‡©]")
 #: So many cells show what each column holds.
 _TYPICAL_CELLS = 10_000
 
@@ -38,12 +40,13 @@ def find_layout(grid: Grid, header: bool | None, conventions: Conventions) -> La
         raise TableError("it has a header but no rows of data")
     first = grid.top[top.length]
     bottom = [row for row in grid.bottom if row.line >= first.line]
-    footnotes = _footnotes(bottom, shape)
+    footnotes = _footnotes(bottom, shape, grid.top[top.length :])
     span = Span(first, bottom[-len(footnotes) - 1], width)
     body = [row for row in grid.top[top.length :] if row.line <= span.last.line]
     _refuse_summaries([row for row in bottom if row.line <= span.last.line], body)
 
-    notes = [f"Names are from line {top.heads[0].line}." if top.heads else "There is no header."]
+    lines = " and ".join(str(row.line) for row in top.heads)
+    notes = [f"Names are from line {lines}." if top.heads else "There is no header."]
     for kind, rows in (("titles", top.titles), ("footnotes", footnotes)):
         if rows:
             notes.append(f"Skipped as {kind}: line {', '.join(str(row.line) for row in rows)}.")
@@ -61,7 +64,10 @@ def find_layout(grid: Grid, header: bool | None, conventions: Conventions) -> La
     heads = [(cells + [""] * width)[:width] for cells in heads]
     filled = {c for row in body for c, cell in enumerate(row.cells) if cell.strip(",;")}
     plain = {c: "number" for c, kinds in shape.kinds.items() if kinds == {"number"}}
-    plain |= {c: "date" for c, cell in enumerate(first.cells[:width]) if ISO_DATE.fullmatch(cell)}
+    if not any(map(is_date, conventions.missing)):
+        plain |= {
+            c: form for c in shape.kinds if (form := iso_format("".join(first.cells[c : c + 1])))
+        }
     return Layout(span, heads, plain, set(range(width)) - filled, has_row_names, notes)
 
 
@@ -81,31 +87,34 @@ def _shape(rows: list[Row], conventions: Conventions) -> Shape:
             # "5 Year" is a name above plain numbers, though "5 kg" is a value among its like.
             has_units = 2 * values["measure"] > values.total()
             kinds[c] = {"measure", "number"} if has_units else set(values) - {"measure"}
-    return Shape(width, kinds, conventions)
+    used = {c for cells in fitting for c, cell in enumerate(cells) if cell}
+    return Shape(width, used, kinds, conventions)
 
 
-def _footnotes(rows: list[Row], shape: Shape) -> list[Row]:
+def _footnotes(rows: list[Row], shape: Shape, first_rows: list[Row]) -> list[Row]:
     """The last rows, from one that is plainly a note on, if none of them is plainly data."""
-    notes: list[Row] = []
+    labels = (row.cells[0] for row in first_rows[: len(first_rows) // 2 + 1])
+    usual_words, notes = max(len(label.split()) for label in labels), rows[:0]
     for i in reversed(range(1, len(rows))):
-        filled = [cell for cell in rows[i].cells if cell]
-        is_full = not shape.kinds and len(filled) == shape.width
-        if is_full or shape.is_clean(rows[i]) or is_value(filled[0]):
+        row, filled = rows[i], [cell for cell in rows[i].cells if cell]
+        if shape.is_clean(row) or is_value(filled[0]) or (not shape.kinds and shape.is_full(row)):
             break
-        if _is_note(rows[i], shape, is_apart=rows[i].start > rows[i - 1].stop):
+        if _is_note(row, shape, row.start > rows[i - 1].stop, usual_words):
             notes = rows[i:]
     return notes
 
 
-def _is_note(row: Row, shape: Shape, is_apart: bool) -> bool:
-    """It reads as prose or stands apart, and it does not fit. A label among gaps does fit."""
+def _is_note(row: Row, shape: Shape, is_apart: bool, usual_words: int) -> bool:
+    """A label among gaps is data, unless it reads as prose beside the other labels."""
     filled = [cell for cell in row.cells if cell]
     values, words = shape.tally(row)
-    is_lone, is_marked = len(filled) == 1 < shape.width, bool(_NOTE.match(" ".join(filled)))
-    misfits = len(row.cells) < shape.width or len(words) > values
-    if is_lone:
-        return is_marked or is_apart or (misfits and " " in filled[0])
-    return (is_marked and bool(words)) or (misfits and is_apart)
+    if _NOTE.match(filled[0]):
+        return True
+    is_prose = len(filled[0].split()) > usual_words + 2 * (not is_apart)
+    if len(filled) > 1 or len(shape.used) == 1:
+        return is_apart and is_prose and len(words) > values
+    is_short = len(row.cells) < shape.width
+    return is_prose or (is_apart and is_short) or bool(words and not re.match(r"\W?\d", words[0]))
 
 
 def _has_row_names(body: list[Row]) -> bool:
@@ -119,8 +128,10 @@ def _has_row_names(body: list[Row]) -> bool:
 
 
 def _refuse_summaries(last: list[Row], first: list[Row]) -> None:
-    rows = {row.line: row.cells for row in first + last}.values()
-    for row in last[1:][-6:]:
-        for c, cell in enumerate(row.cells):
-            if _SUMMARY.fullmatch(cell) and sum(cells[c : c + 1] == [cell] for cells in rows) == 1:
-                raise TableError(f"line {row.line} looks like a summary of other rows; remove it")
+    labels = {row.line: next(filter(None, row.cells)) for row in first + last}
+    counts = Counter(labels.values())
+    lines = [row.line for row in last[1:][-6:] if counts[labels[row.line]] == 1]
+    further = [line for line in lines if _FURTHER_SUMMARY.fullmatch(labels[line])]
+    for line in lines:
+        if _SUMMARY.fullmatch(labels[line]) or (line in further and len(further) > 1):
+            raise TableError(f"line {line} looks like a summary of other rows; remove it")

@@ -46,7 +46,9 @@ class SheetGrid:
 
     def _is_blank(self, r: int) -> bool:
         cells = self._cells[r].tolist()
-        return all(isinstance(cell, str) for cell in cells) and is_blank(cells)
+        return all(isinstance(cell, str) for cell in cells) and is_blank(
+            list(map(str.strip, cells))
+        )
 
 
 def _column(cells: NDArray, may_be_floats: bool) -> NDArray:

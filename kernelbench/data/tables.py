@@ -1,6 +1,7 @@
 """``read_table``: a file, as people really save it, to a DataFrame."""
 
 import os
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -113,9 +114,11 @@ def _read(
         note = "Read as LIBSVM text; the label is the last column."
         return _chosen(formats.libsvm_table(content), conventions, choice, note)
     if formats.is_arff(content):
-        grid, header = formats.arff_grid(content), True
+        grid, text = formats.arff_grid(content)
+        header, choice = True, replace(choice, text=[*choice.text, *text])
+        conventions = replace(conventions, decimal=".")
     else:
-        grid = TextGrid(content, skip)
+        grid = TextGrid(content, skip, conventions.decimal)
     table, names, notes = read_columns(grid, header, conventions, choice)
     return table, names, notes + assumed
 
@@ -128,14 +131,18 @@ def _chosen(
     kept, verbatim = choice.among(names)
     for name in kept:
         column = table[name]
-        if column.dtype.kind == "f":
+        if name in verbatim or choice.as_written:
+            column = column.astype(object).map(_spelled, na_action="ignore").astype(object)
+        if (column := formats.plain(name, column)).dtype.kind == "f":
             column = pd.Series(without_codes(column.to_numpy(), conventions.missing))
         elif column.dtype.kind != "M":
             column = column.mask(column.isin(conventions.missing))
-        if name in verbatim and not choice.as_written:
-            column = column.map(lambda cell: str(cell).removesuffix(".0"), na_action="ignore")
         columns[name] = column
     return pd.DataFrame(columns), names, [note]
+
+
+def _spelled(cell: Any) -> str:
+    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
 
 
 def describe(table: pd.DataFrame) -> pd.DataFrame:

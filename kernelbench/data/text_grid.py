@@ -12,10 +12,11 @@ from itertools import islice, pairwise
 from kernelbench.data.blocks import Block, BlockParser, count_breaks
 from kernelbench.data.dialect import SEPARATORS, Dialect, detect_separator
 from kernelbench.data.grid import SIZE_LIMIT, Body, Row, Span, TableError, is_blank, sample
+from kernelbench.data.numbers import is_number
 
 #: A block fits in the cache, unless it has so many columns that their overhead would show.
 _BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN = 2**22, 2**14
-_BOTTOM_BYTES = 2**14
+_TOP_BYTES, _BOTTOM_BYTES = 2**17, 2**14
 _THREADS = min(4, os.cpu_count() or 1)
 
 
@@ -30,12 +31,16 @@ def long_cells() -> Iterator[None]:
 
 
 class TextGrid:
-    def __init__(self, content: bytes, skip: int, dialect: Dialect | None = None) -> None:
+    def __init__(
+        self, content: bytes, skip: int, decimal: str | None, quote: str = '"', comment: str = "#"
+    ) -> None:
         if skip == 0 and re.match(rb'(?i)"?sep=', content):  # Excel's way to name the separator.
             skip = 1
         start = sum(map(len, islice(io.BytesIO(content), skip)))
         self._content = content
-        self._dialect = dialect = dialect or Dialect(detect_separator(self._first_lines(start)))
+        lines = self._first_lines(start, Dialect(comment=comment))
+        self._dialect = dialect = Dialect(detect_separator(lines, decimal, quote), quote, comment)
+        # A spreadsheet that expected commas pads each line of a semicolon file with them.
         if dialect.separator == ";" and b",\n" in content:
             self._content = content[:start] + re.sub(rb",,*(\n|\Z)", rb"\1", content[start:])
 
@@ -98,21 +103,32 @@ class TextGrid:
                 self._comments[line] = Row(line, cells, start, file.tell())
             else:
                 cells, breaks = dialect.split(text, lines)
-                # A cell may hold line breaks, but not as many separators as whole rows have.
-                if breaks and self._swallows_rows(cells, breaks):
+                if breaks and self._swallows_rows(
+                    cells, breaks, self._content[start : file.tell()]
+                ):
                     raise TableError(f"line {line} opens a quotation that runs on into later rows")
                 if not is_blank(cells):
                     yield Row(line, cells, start, file.tell())
             start, line = file.tell(), line + 1 + breaks
 
-    def _swallows_rows(self, cells: list[str], breaks: int) -> bool:
-        return "".join(cells).count(self._dialect.separator) >= breaks * max(len(cells) - 1, 1)
+    def _swallows_rows(self, cells: list[str], breaks: int, text: bytes) -> bool:
+        """A cell may hold line breaks, but not lines with numbers and a whole row's separators."""
+        separator, inside = self._dialect.separator, "\n".join(c for c in cells if "\n" in c)
+        is_open = text.count(self._dialect.quote.encode()) % 2 == 1
+        has_numbers = any(map(is_number, inside.replace("\n", separator).split(separator)))
+        is_as_wide = inside.count(separator) >= breaks * max(len(cells) - 1, 1)
+        return is_as_wide and (is_open or has_numbers)
 
-    def _first_lines(self, start: int) -> list[str]:
+    def _first_lines(self, start: int, dialect: Dialect) -> list[str]:
         file = io.BytesIO(self._content)
         file.seek(start)
         lines = (line for line in map(bytes.decode, file) if line.strip())
-        return list(islice((line for line in lines if not Dialect().is_comment(line)), 600))
+        first: list[str] = []
+        for line in islice((line for line in lines if not dialect.is_comment(line)), 600):
+            first.append(line)
+            if len(first) >= 6 and file.tell() > start + _TOP_BYTES:
+                break
+        return first
 
     def _bottom_rows(self) -> list[Row]:
         """Enough to hold the last row of data and any notes below it."""
@@ -134,9 +150,11 @@ class TextGrid:
         return row._replace(phrases=re.split(r"\s{2,}|\t", text))
 
     def _refuse_commented_rows(self, span: Span) -> None:
+        is_delimited = self._dialect.separator != " "
         for row in self._comments.values() if self._dialect.comment == "#" else ():
             fits = row.line > self.top[0].line and len(row.cells) == span.width > 1
-            if fits and re.match(r"[-+]?[\d.]", row.cells[-1]):
+            is_tag = self._content[row.start + 1 : row.start + 2].isalpha()
+            if fits and (re.match(r"[-+]?[\d.]", row.cells[-1]) or (is_tag and is_delimited)):
                 raise TableError(
                     f"line {row.line} starts with #, but looks like a row of the table; delete it, "
                     "or put its first cell in quotation marks"
