@@ -14,7 +14,8 @@ from kernelbench.models.series.calendars import following
 INPUTS = Path(__file__).parent / "inputs"
 FREQUENCIES = [
     *("15min", "h", "6h", "D", "B", "W-FRI", "2W", "28D", "MS", "ME", "BMS", "BME", "QS", "QE"),
-    *("BQE", "YS", "YE", "2MS", "SMS", "SME", "WOM-2TUE", "LWOM-FRI", "bh"),
+    *("BQE", "YS", "YE", "2MS", "SMS", "SME", "WOM-2TUE", "bh"),
+    offsets.LastWeekOfMonth(weekday=4),
     offsets.CustomBusinessDay(weekmask="Mon Wed Fri"),
     offsets.CustomBusinessDay(weekmask="Sun Mon Tue Wed Thu"),
 ]

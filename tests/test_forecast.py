@@ -319,3 +319,13 @@ def test_public_periods(name, years, data):
         <= days(kb.Forecaster().fit(table.iloc[:, 0], table.iloc[:, 1]))[0] / 365.2425
         <= years[1]
     )
+
+
+def test_lagged_svr_matches_covariates_by_name_after_saving(rng, tmp_path):
+    X = pd.DataFrame(rng.normal(size=(62, 2)), columns=["rain", "sun"])
+    kb.save(kb.LaggedSVR().fit(np.arange(60), 5 * X["sun"][:60], X[:60]), tmp_path / "model.kb")
+    model = kb.load(tmp_path / "model.kb")
+    found = model.predict([60, 61], X[60:][["sun", "rain"]])
+    assert found == pytest.approx(5 * X["sun"][60:].to_numpy(), abs=1)
+    with pytest.raises(ValueError, match="lacks the covariate 'rain'"):
+        model.predict([60, 61], X[60:][["sun"]])

@@ -189,7 +189,8 @@ class _Profile(torch.autograd.Function):
 
 def _matern_frequencies(tails: NDArray, size: int, nu: float) -> NDArray:
     """Its spectrum is Student's t. The inverse is taken from the near end, which keeps digits."""
-    return size / stats.f.ppf(tails, 2 * nu, size)
+    # This is size over a quantile of F, which SciPy 1.15 gives as 0 far in the tail.
+    return 2 * nu * (1 / stats.beta.ppf(tails, nu, size / 2) - 1)
 
 
 def _matern_form(kernel: Stationary, columns: list[int], nu: float) -> Form:

@@ -38,7 +38,9 @@ _OPTIONS: Any = {
     "no_cfunc_wrapper": True,
 }
 
-compiled: Callable[[Any], Any] = numba.njit(**_OPTIONS, fastmath=_FAST)
+#: One such loop is inlined where another calls it. Otherwise each caller brings its own copy, which
+#: sums in its own order, and the last bits of a result depend on which copy was loaded first.
+compiled: Callable[[Any], Any] = numba.njit(**_OPTIONS, fastmath=_FAST, forceinline=True)
 #: For arithmetic whose order matters, such as a difference that must come out as exactly 0.
 compiled_as_written: Callable[[Any], Any] = numba.njit(**_OPTIONS, fastmath=False)
 #: The same, for a function that only compiled code calls. It compiles in half the time.

@@ -367,11 +367,7 @@ class Forecaster(validation.KernelEstimator):
     def _inputs(self, t: Any, X: Any) -> tuple[pd.Index, NDArray]:
         check_is_fitted(self)
         index = times.like(t, self.series_.index)
-        if isinstance(X, pd.DataFrame) and self.covariate_names_ is not None:
-            if absent := [name for name in self.covariate_names_ if name not in X]:
-                raise ValueError(f"X lacks the covariate {absent[0]!r}")
-            X = X[self.covariate_names_]
-        covariates = times.as_covariates(X, len(index))
+        covariates = times.as_covariates(times.in_order(X, self.covariate_names_), len(index))
         if covariates.shape[1] != len(self.centre_):
             raise ValueError(
                 f"The forecaster was fitted with {len(self.centre_)} covariates, but X has "

@@ -64,6 +64,9 @@ class LaggedSVR(BaseEstimator):
         self
         """
         series = Series.of(t, y, X)
+        self.__dict__.pop("feature_names_in_", None)
+        if isinstance(X, pd.DataFrame):
+            self.feature_names_in_ = X.columns.to_numpy(object)
         series = series.subset(series.observed()).averaged()
         rows = series.observed()[-_MOST_ROWS:]
         when, values = series.times[rows], series.values[rows]
@@ -152,6 +155,7 @@ class LaggedSVR(BaseEstimator):
             raise ValueError("LaggedSVR predicts only times after the last observation")
         steps = self._steps(index)
         given, first = np.unique(steps, return_index=True)
+        X = times.in_order(X, getattr(self, "feature_names_in_", None))
         covariates = times.as_covariates(X, len(steps))[first]
         covariates = covariates[np.searchsorted(given, np.arange(given[-1] + 1))]
         (path,) = _recursive_forecast(self.svr_, self.recent_[None], covariates[None])

@@ -159,6 +159,15 @@ class Series:
         return rows[np.argsort(self.times[rows], kind="stable")]
 
 
+def in_order(X: Any, names: Any) -> Any:
+    """New covariates are matched by name, if both they and those of the fit have names."""
+    if not isinstance(X, pd.DataFrame) or names is None:
+        return X
+    if absent := [name for name in names if name not in X]:
+        raise ValueError(f"X lacks the covariate {absent[0]!r}")
+    return X[list(names)]
+
+
 def as_covariates(X: Any, n_rows: int) -> NDArray:
     if X is None:
         return np.zeros((n_rows, 0))
