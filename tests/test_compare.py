@@ -19,7 +19,7 @@ from sklearn.preprocessing import OneHotEncoder
 import kernelbench as kb
 from kernelbench.models.tables import training
 from kernelbench.models.tables.dataset import prepare
-from kernelbench.study import metrics
+from kernelbench.study import many, metrics
 
 
 class Watched(LinearRegression):
@@ -328,3 +328,11 @@ def test_a_pipeline_may_hand_its_classifier_sparse_rows():
     model = make_pipeline(OneHotEncoder(), LogisticRegression())
     summary = kb.compare(table, labels, [model], KFold(2)).summary.iloc[0]
     assert (summary["error"], summary["auc"]) == (0, 1)
+
+
+def test_small_work_keeps_to_one_thread_unless_told_otherwise():
+    assert many.parallel(None, "threads", holds_lock=True).n_jobs == 1
+    assert many.parallel(None, "threads").n_jobs == -1
+    assert many.parallel(3, "threads", holds_lock=True).n_jobs == 3
+    with joblib.parallel_config("loky"):
+        assert many.parallel(None, "threads", holds_lock=True).n_jobs == -1

@@ -20,6 +20,7 @@ from kernelbench.linalg.threads import one_core
 from kernelbench.models import validation
 from kernelbench.models.folds import Split
 from kernelbench.models.svm.warm_up import compile_before_workers
+from kernelbench.models.tables.base import TableModel
 from kernelbench.models.tables.classifier import has_rare_class
 from kernelbench.models.tables.dataset import Dataset, prepare
 from kernelbench.models.tables.training import Training
@@ -33,6 +34,8 @@ from kernelbench.study.splits import is_number, plan_splits
 
 #: For each model of a batch, what it did on one fold.
 Outcomes = dict[str, dict[str, Any]]
+#: On a smaller table, two threads take up to a third longer than one.
+_SMALL_ROWS, _SMALL_INPUTS = 250, 100
 
 
 def compare(
@@ -69,7 +72,8 @@ def compare(
         Rows of a group stay in one fold. "scaffold" groups molecules by their rings. By default a
         column that labels subjects is the groups; "none" ignores it.
     n_jobs : int, optional
-        By default what ``joblib.parallel_config`` says, or else every core. It changes no number.
+        By default what ``joblib.parallel_config`` says, or else every core if that is quicker.
+        It changes no number.
     random_state : int, default 0
         None draws a seed, which is recorded.
     repeats : int, default 1
@@ -147,13 +151,20 @@ def _run_all(
             for i, (batch, fold) in enumerate(jobs)
             if i not in done
         )
-        # The work releases the interpreter lock, and a thread needs no seconds to import torch.
-        for i, outcomes in many.parallel(n_jobs, "threads")(calls):
+        # A thread needs no seconds to import torch.
+        for i, outcomes in many.parallel(n_jobs, "threads", _is_small(study))(calls):
             done[i] = outcomes
             if i in paths:
                 files.write_atomically(paths[i], json.dumps(outcomes).encode())
             bar.advance()
     return {(name, fold): done[i][name] for i, (batch, fold) in enumerate(jobs) for name in batch}
+
+
+def _is_small(study: Study) -> bool:
+    """Whether fits spend their time in Python. Nothing is known of a user's own estimators."""
+    n_train, n_inputs = len(study.splits[0][0]), study.data.X.shape[1]
+    are_ours = all(isinstance(model, TableModel) for model in study.models.values())
+    return are_ours and n_train < _SMALL_ROWS and n_inputs < _SMALL_INPUTS
 
 
 def _kept(path: Path) -> Outcomes | None:

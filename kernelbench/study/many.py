@@ -16,10 +16,15 @@ _WORTH_PROCESSES = 150
 _MOST_NAMED = 10
 
 
-def parallel(n_jobs: int | None, prefer: str) -> joblib.Parallel:
-    """By default on what ``joblib.parallel_config`` says, or else on every core."""
+def parallel(n_jobs: int | None, prefer: str, holds_lock: bool = False) -> joblib.Parallel:
+    """By default on what ``joblib.parallel_config`` says, or else on every core.
+
+    Threads would only slow down work that holds the interpreter lock.
+    """
     if n_jobs is None:
-        n_jobs = joblib.parallel.get_active_backend()[1] or -1
+        backend = joblib.parallel.get_active_backend(prefer=prefer)[0]
+        is_futile = holds_lock and getattr(backend, "uses_threads", False)
+        n_jobs = joblib.parallel.get_active_backend()[1] or (1 if is_futile else -1)
     return joblib.Parallel(n_jobs, prefer=prefer, batch_size=1, return_as="generator_unordered")
 
 

@@ -171,6 +171,8 @@ class Power(_Curved):
         low, high = self(z.new_tensor(self.ends)).nan_to_num(-math.inf)
         inside = z.clamp(low, high)
         y = self._inverse_curve(inside)
+        if torch.equal(inside, z):
+            return y
         return y.where(inside == z, y + (z - inside) / self.log_derivative(y).exp())
 
     def _inverse_curve(self, z: Tensor) -> Tensor:
