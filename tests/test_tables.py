@@ -29,6 +29,7 @@ SAME = {
     "clean": CLEAN,
     "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "utf-16": CLEAN.encode("utf-16"),
+    "spaces around cells": CLEAN.replace("a b", '" a b"').replace(",c,1", ", c ,1"),
     "old mac": CLEAN.replace("\n", "\r"),
     "no last line break": CLEAN.strip(),
     "source": CLEAN + "\nSource: our survey, 2024\n* estimated\n",

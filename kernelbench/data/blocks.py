@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.api.types import infer_dtype
 
 from kernelbench.data.cells import MISSING_SPELLINGS
 from kernelbench.data.dialect import Dialect
@@ -25,10 +26,11 @@ _EXACT = {"float_precision": "round_trip"} if re.match(r"2\.|3\.0\.", pd.__versi
 class Block(NamedTuple):
     #: The numeric columns, as the rows of one matrix; and the other columns.
     numbers: NDArray
-    others: dict[int, NDArray]
+    others: dict[int, pd.Series]
     lines: Sequence[int]
     #: The columns that did not turn out as plain as they began.
     misfits: set[int]
+    is_bare: bool = False
 
 
 class BlockParser:
@@ -40,7 +42,6 @@ class BlockParser:
         self._dated = sorted(c for c in plain if plain[c] != "number")
         self._text = [c for c in range(width) if c not in plain]
         self._options: dict[str, Any] = _EXACT | {
-            "dtype": dict.fromkeys(self._text, object) or None,
             "parse_dates": self._dated,
             "date_format": {c: plain[c] for c in self._dated},
             "na_values": MISSING_SPELLINGS if plain else (),
@@ -60,7 +61,9 @@ class BlockParser:
         block = self._block(cells, range(n_lines))
         if self._may_hold_other_lines(text, block) and _NOT_DATA.search(b"\n" + text):
             return None
-        return block if self._has_every_field(text, cells) else None
+        if not self._has_every_field(text, cells):
+            return None
+        return block._replace(is_bare=bool(self._text and self._numeric) and self._is_bare(text))
 
     def tidied(self, rows: list[Row]) -> Block:
         for row in rows:
@@ -78,7 +81,7 @@ class BlockParser:
     def joined(self, blocks: Iterable[Block], most_rows: int) -> Body | set[int]:
         """The body; or the columns that are not plain after all, as soon as one is met."""
         numbers, n_rows = np.empty((len(self._numeric), most_rows)), 0
-        pieces, lines = [], []
+        pieces, lines, is_bare = [], [], True
         for block in blocks:
             if block.misfits:
                 return block.misfits
@@ -86,14 +89,24 @@ class BlockParser:
             n_rows += len(block.lines)
             pieces.append(block.others)
             lines.append(block.lines)
-        columns = dict(zip(self._numeric, numbers[:, :n_rows], strict=True))
+            is_bare &= block.is_bare
+        columns: dict[int, Any] = dict(zip(self._numeric, numbers[:, :n_rows], strict=True))
         for c in self._dated + self._text:
-            columns[c] = np.concatenate([piece[c] for piece in pieces])
-        return Body([columns[c] for c in range(self._width)], lines)
+            columns[c] = pd.concat([piece[c] for piece in pieces], ignore_index=True).array
+        return Body([columns[c] for c in range(self._width)], lines, is_bare)
 
     def _parse(self, text: bytes, dialect: Dialect) -> pd.DataFrame:
+        """pandas reads text twice as fast if it is left to find that it is text."""
+        if self._numeric or self._dated:
+            cells = self._read_csv(text, dialect, None)
+            if all(infer_dtype(cells.get(c, ())) == "string" for c in self._text):
+                return cells
+        return self._read_csv(text, dialect, dict.fromkeys(self._text, str))
+
+    def _read_csv(self, text: bytes, dialect: Dialect, dtype: Any) -> pd.DataFrame:
         return pd.read_csv(
             io.BytesIO(text),
+            dtype=dtype,
             sep=r"\s+" if dialect.separator == " " else dialect.separator,
             quotechar=dialect.quote,
             header=None,
@@ -109,7 +122,7 @@ class BlockParser:
         misfits |= {c for c in self._dated if kinds[c] != "M"}
         numeric = [c for c in self._numeric if c not in misfits]
         numbers = (cells if len(numeric) == self._width else cells[numeric]).to_numpy().T
-        others = {c: cells[c].to_numpy() for c in self._dated + self._text}
+        others = {c: cells[c] for c in self._dated + self._text}
         return Block(numbers, others, lines, misfits)
 
     def _may_hold_other_lines(self, text: bytes, block: Block) -> bool:
@@ -119,8 +132,17 @@ class BlockParser:
         has_no_number = pd.isna(block.numbers).all(axis=0)
         if not block.others:
             return has_no_number.any()
-        cells = pd.unique(next(iter(block.others.values()))[has_no_number])
+        cells = next(iter(block.others.values()))[has_no_number].unique()
         return any(pd.isna(cell) or is_blank([str(cell), ""]) for cell in cells)
+
+    def _is_bare(self, text: bytes) -> bool:
+        if not text.isascii() or (self._dialect.separator != "\t" and b"\t" in text):
+            return False
+        codes = np.frombuffer(text, np.uint8)
+        spaces = np.flatnonzero(codes == ord(" "))
+        edges = list(f"{self._dialect.separator}{self._dialect.quote}\n ".encode())
+        is_trailing = np.isin(codes.take(spaces + 1, mode="clip"), edges)
+        return not (is_trailing.any() or (codes[spaces - 1] == ord(self._dialect.quote)).any())
 
     def _has_every_field(self, text: bytes, cells: pd.DataFrame) -> bool:
         """pandas pads a short row, which leaves a gap at its end and too few separators."""

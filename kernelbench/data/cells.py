@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property, lru_cache
 from itertools import chain, islice, product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -81,13 +82,16 @@ class Column:
     """``cells`` are as a ``Body`` holds them. Each distinct one is worked on only once."""
 
     name: str
-    cells: NDArray
+    cells: Any
     lines: list[Sequence[int]]
+    is_bare: bool = False
 
     def as_written(self) -> NDArray:
         return self._spread(np.array(self.spellings, object), "")
 
-    def as_text(self, conventions: Conventions) -> NDArray:
+    def as_text(self, conventions: Conventions) -> Any:
+        if self.is_bare and not conventions.missing:
+            return self.cells
         texts = self.spellings
         if not all(map(str.isascii, texts)):
             texts = [unicodedata.normalize("NFC", text) for text in texts]
@@ -96,8 +100,8 @@ class Column:
             text for text in (texts if codes else ()) if text.lower() in codes
         )
         if not absent.isdisjoint(texts):
-            return self._spread(np.array([None if t in absent else t for t in texts], object), None)
-        return self._spread(np.fromiter(texts, object, len(texts)), None)
+            return self._spread_text([None if text in absent else text for text in texts])
+        return self.cells if texts == self._distinct[1].tolist() else self._spread_text(texts)
 
     def typed(self, conventions: Conventions) -> NDArray | pd.DatetimeIndex:
         """As numbers or dates if most cells are; then every other cell must be missing."""
@@ -135,14 +139,15 @@ class Column:
     def _distinct(self) -> tuple[NDArray, NDArray]:
         """Each row's position among the distinct cells, or −1 if it has none; and those cells."""
         if len(set(self._glance)) < _GLANCE / 2:
-            return pd.factorize(self.cells)
+            positions, distinct = pd.Series(self.cells, dtype=self.cells.dtype).factorize()
+            return positions, distinct.to_numpy(object)
         is_cell = pd.notna(self.cells)  # Repeats are too few to be worth finding.
-        return np.where(is_cell, is_cell.cumsum() - 1, -1), self.cells[is_cell]
+        return np.where(is_cell, is_cell.cumsum() - 1, -1), np.asarray(self.cells[is_cell], object)
 
     @cached_property
     def _glance(self) -> list[str]:
-        some = self.cells[:: len(self.cells) // _GLANCE + 1]
-        return [str(cell).strip() for cell in some[pd.notna(some)]]
+        rows = range(0, len(self.cells), len(self.cells) // _GLANCE + 1)
+        return [str(cell).strip() for row in rows if pd.notna(cell := self.cells[row])]
 
     @cached_property
     def _stored_numbers(self) -> dict[int, float]:
@@ -153,12 +158,16 @@ class Column:
 
     def written_cells(self) -> list[str]:
         """Some that show how the writer spelled numbers."""
-        cells = self._distinct[1][:_GLANCE] if self.cells.dtype == object else ()
+        cells = self._distinct[1][:_GLANCE] if self.cells.dtype.kind == "O" else ()
         return [cell.strip() for cell in cells if isinstance(cell, str)]
 
     def _spread(self, values: NDArray, gap: object) -> NDArray:
         """From a value for each distinct cell, one for each row."""
         return np.append(values, np.array([gap], values.dtype))[self._distinct[0]]
+
+    def _spread_text(self, texts: Sequence[str | None]) -> Any:
+        """In pandas' own type for text, which with pyarrow holds no Python strings."""
+        return pd.Series(texts).array.take(self._distinct[0], allow_fill=True)
 
     def _values(
         self, present: list[str], is_present: NDArray, glance: list[str], conventions: Conventions

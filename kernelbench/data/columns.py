@@ -73,7 +73,7 @@ def _read(
     # Names are known only once the empty columns are, so 007 may have been read as 7 by now.
     if hasty := plain.keys() & {places[name] for name in verbatim}:
         body = grid.body(layout.span, {c: plain[c] for c in plain.keys() - hasty}, decimal)
-    columns = [Column(name, body.columns[places[name]], body.lines) for name in kept]
+    columns = [Column(name, body.columns[places[name]], body.lines, body.is_bare) for name in kept]
     conventions = replace(conventions, decimal=decimal or _late_decimal(grid, columns))
 
     typed, refusals = {}, []

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
-
-from numpy.typing import NDArray
+from typing import Any, NamedTuple, Protocol
 
 #: The largest file that is read, measured after decompression.
 SIZE_LIMIT = 200 * 2**20
@@ -38,10 +36,12 @@ class Span:
 
 @dataclass(frozen=True)
 class Body:
-    #: Floats, dates or objects, which are text and any numbers that a workbook stores among it.
-    columns: list[NDArray]
+    #: Arrays of floats, dates or text. Among text, a workbook may store numbers.
+    columns: list[Any]
     #: The line of each row, in runs.
     lines: list[Sequence[int]]
+    #: Whether text is known to be ASCII, with its gaps marked and no spaces around its cells.
+    is_bare: bool = False
 
 
 class Grid(Protocol):
