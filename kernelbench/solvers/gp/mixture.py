@@ -281,7 +281,12 @@ def mixed_quantiles(
             lambda y, rows, probability: cdf(y, rows) - probability,
             bracket,
             args=(rows, probabilities[columns]),
-            tolerances={"fatol": 1e-13, "xrtol": 1e-14},
+            # With only a relative tolerance, a root at 0 would take a thousand halvings.
+            tolerances={
+                "fatol": 1e-13,
+                "xrtol": 1e-14,
+                "xatol": 1e-16 * np.abs(bracket).max(0).min(),
+            },
         )
         # No root is bracketed if the lower end already holds enough, as y = 0 can.
         at_end = np.where(found.f_bracket[0] >= 0, *bracket)
