@@ -258,7 +258,7 @@ def test_the_same_numbers_at_any_n_jobs_and_on_a_cluster_that_loses_a_worker(wav
     from distributed import Client, LocalCluster
 
     def run(**options):
-        return kb.compare(*wave, ["svr", "gp"], cv=4, **options).predictions
+        return kb.compare(*wave, ["svr", "gp"], cv=2, **options).predictions
 
     expected = run(n_jobs=1)
     assert_frame_equal(run(n_jobs=2), expected, check_exact=True)

@@ -14,9 +14,10 @@ ESTIMATORS = [
     kb.NuSVC(nu=0.2),
     kb.NuSVR(),
     kb.OneClassSVM(),
-    kb.SVCCV(),
-    kb.SVCCV(probability=True),
-    kb.SVRCV(),
+    # Each is fitted a hundred times, and the interface is the same on a small grid.
+    kb.SVCCV(["rbf"], Cs=[1, 10]),
+    kb.SVCCV(["rbf"], Cs=[1, 10], probability=True),
+    kb.SVRCV(["rbf"], Cs=[1, 10], epsilons=[0.1]),
     kb.GPRegressor(),
     kb.GPRegressor(likelihood="varying", hyperparameters="mode"),
     kb.GPRegressor(likelihood="student", hyperparameters="mode"),

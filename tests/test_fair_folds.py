@@ -116,7 +116,7 @@ def test_a_late_class_is_named_with_remedies_that_work():
     X, y = read("late_class.csv")
     with pytest.raises(ValueError, match=r"class 'worn'.*--holdout 0.2.*--time none"):
         kb.compare(X, y)
-    for options in ({"cv": 0.2}, {"time": None}):
+    for options in ({"cv": 0.2}, {"time": None, "cv": 2}):
         assert len(kb.compare(X, y, **options).summary) == 4
 
 

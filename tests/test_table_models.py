@@ -45,7 +45,7 @@ def test_cross_validating_by_hand_gives_compares_numbers(name, plots):
 def test_class_scores_equal_scikit_learns(name, plots):
     X, y = plots[0], np.where(plots[1] > 10.5, "high", "low")
     folds = list(StratifiedKFold(3, shuffle=True, random_state=1).split(X, y))
-    found = kb.compare(X, y, [name], folds).folds.iloc[0]
+    found = kb.compare(X, y, [name], folds[:1]).folds.iloc[0]
     train, test = folds[0]
     model = kb.AutoClassifier(name).fit(X.iloc[train], y[train])
     probabilities = model.predict_proba(X.iloc[test])
