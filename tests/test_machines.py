@@ -25,11 +25,11 @@ y = np.sin(X[:, 0]) + X[:, 1] / 10
 """
 
 
-def run(script, **variables):
-    threads = {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "2"}
+def run(script):
+    threads = {f"{name}_NUM_THREADS": "2" for name in ("OMP", "OPENBLAS", "MKL")}
     command = [sys.executable, "-c", START + textwrap.dedent(script)]
     done = subprocess.run(
-        command, env=os.environ | threads | variables, capture_output=True, text=True, timeout=240
+        command, env=os.environ | threads, capture_output=True, text=True, timeout=240
     )
     assert done.returncode == 0, done.stderr
     return done
@@ -104,7 +104,6 @@ def test_thread_limits_apply_in_workers_and_are_lifted():
         kb.compare(X[:60], y[:60], [Watcher()], n_jobs=2)
         print(seen, counts() == before)
         """,
-        MKL_NUM_THREADS="2",
     )
     assert done.stdout == "{1} True\n"
 
