@@ -117,10 +117,7 @@ def _later_header(grid: Grid, layout: Layout) -> str:
     for row, below in pairwise(rows):
         is_wordy = len(row.cells) > 1 and all(row.cells) and not any(map(is_value, row.cells))
         if is_wordy and len(below.cells) == len(row.cells) and any(map(is_value, below.cells)):
-            is_repeat = any(row.cells[0] == head[0] for head in layout.heads)
-            return (
-                ""
-                if is_repeat
-                else f". If line {row.line} is the header, use --skip {row.line - 1}"
-            )
+            if any(row.cells[0] == head[0] for head in layout.heads):
+                break  # It only repeats the header.
+            return f". If line {row.line} is the header, use --skip {row.line - 1}"
     return ""

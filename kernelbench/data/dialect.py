@@ -59,23 +59,18 @@ class _Fit(NamedTuple):
 
 def detect_separator(lines: list[str], decimal: str | None, quote: str = '"') -> str:
     """The one that gives rows of one width, up to and with the header. ``lines`` are not blank."""
-    fits = {each: _fit(lines, Dialect(each, quote)) for each in SEPARATORS if lines}
-    spaces = fits.pop(" ", None)
-    if spaces is None:
+    if not lines:
         return ","
-    regular = [each for each, fit in fits.items() if fit.regularity >= 0.5]
-    best = min(regular, key=lambda s: (fits[s].regularity < 0.75, fits[s].n_above), default=" ")
-    if spaces.regularity >= 0.5 and (best == " " or spaces.values > fits[best].values):
-        if best == " " or spaces.n_above <= fits[best].n_above or not fits[best].values:
-            best = " "
-    elif best == " ":
+    fits = {each: _fit(lines, Dialect(each, quote)) for each in SEPARATORS}
+    if (best := _best_fitting(fits)) is None:
         return max(",;\t|", key="".join(lines).count)
 
+    # It may yet lie inside the cells of a single column.
     typical = [line.strip() for line in _typical(lines)]
-    is_under_one_name = fits.get(best, spaces).width_above == 1
+    is_under_one_name = fits[best].width_above == 1
     if best == " " and all(map(is_date, typical)):
         return ","
-    if best == " " and is_under_one_name and (all(map(is_value, typical)) or not spaces.values):
+    if best == " " and is_under_one_name and (all(map(is_value, typical)) or not fits[best].values):
         return _ABSENT
     may_be_one = decimal == "," or (is_under_one_name and decimal is None)
     if best == "," and may_be_one and all(map(is_value, typical)):
@@ -86,6 +81,18 @@ def detect_separator(lines: list[str], decimal: str | None, quote: str = '"') ->
             )
         return _ABSENT
     return best
+
+
+def _best_fitting(fits: dict[str, _Fit]) -> str | None:
+    """Spaces are common inside cells, so they must give more values than any other separator."""
+    regular = [each for each, fit in fits.items() if fit.regularity >= 0.5]
+    marks = [each for each in regular if each != " "]
+    if not marks:
+        return " " if regular else None
+    best = min(marks, key=lambda each: (fits[each].regularity < 0.75, fits[each].n_above))
+    spaces, mark = fits[" "], fits[best]
+    reaches_header = spaces.n_above <= mark.n_above or not mark.values
+    return " " if " " in regular and spaces.values > mark.values and reaches_header else best
 
 
 def _typical(rows: list) -> list:

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from kernelbench.kernels.markov import Kind
 from kernelbench.linalg.compiled import compiled, inlined
+from kernelbench.linalg.vectors import inner
 
 _A, _Q, _PRIOR = range(3)
 #: Enough terms of a series in x < 1 for float64.
@@ -256,16 +257,8 @@ def send_back(
                         for column in range(size):
                             at = state + row, state + column - bands[state], chunk
                             if j == 0:
-                                in_variances[copy] += _dot(in_Q[at], Q[at])
-                            through_Q = variances[copy] * _dot(in_Q[at], tables[_Q, row, column])
-                            through_A = _dot(in_A[at], tables[_A, row, column])
+                                in_variances[copy] += inner(in_Q[at], Q[at])
+                            through_Q = variances[copy] * inner(in_Q[at], tables[_Q, row, column])
+                            through_A = inner(in_A[at], tables[_A, row, column])
                             in_scales[own.start + j] += through_A + through_Q
                     state += size
-
-
-@inlined
-def _dot(first: NDArray, second: NDArray) -> float:
-    total = 0.0
-    for e in range(len(first)):
-        total += first[e] * second[e]
-    return total
